@@ -1,0 +1,8 @@
+//! Everything that the engine takes from its surroundings, other than disk, network and catalog.
+
+pub mod blocking;
+mod budget;
+mod runtime;
+
+pub use budget::{Budget, Reservation};
+pub use runtime::Runtime;
