@@ -1,0 +1,61 @@
+//! Each case prepares all that it needs, so it gives the same figure alone as in a full run.
+
+mod branching;
+mod scale;
+mod slow_disk;
+mod space;
+mod speed;
+
+use anyhow::Result;
+
+use crate::bench::{Bench, MIB, mebibytes};
+use crate::host::Host;
+use crate::load::Protocol;
+use crate::report::{Row, Target};
+
+type Measure = dyn Fn(&Bench) -> Result<Vec<Row>>;
+
+pub struct Case {
+    pub name: String,
+    pub run: Box<Measure>,
+}
+
+fn case(name: &str, run: impl Fn(&Bench) -> Result<Vec<Row>> + 'static) -> Case {
+    Case { name: name.to_owned(), run: Box::new(run) }
+}
+
+pub fn all() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for protocol in [Protocol::Nbd, Protocol::Vhost] {
+        cases.extend(speed::workloads().into_iter().map(|workload| {
+            let name = format!("{}/{}", protocol.name(), workload.name);
+            case(&name, move |bench| workload.compare(bench, protocol))
+        }));
+    }
+    cases.extend([
+        case("branching/api", branching::api_latency),
+        case("branching/command", branching::whole_command),
+        case("branching/depth", branching::reads_at_depth),
+        case("scale/extents", scale::many_extents),
+        case("scale/branches", scale::many_branches),
+        case("scale/attached", scale::many_attached),
+        case("scale/slow-disk", slow_disk::memory),
+        case("space/gc-checkpoints", space::gc_with_checkpoints),
+        case("space/gc-sparse", space::gc_of_sparse_survivors),
+        case("space/overwrite", space::sustained_overwrites),
+        case("space/delete", space::delete_cost),
+    ]);
+    cases
+}
+
+/// `--memory` in the cases that measure memory.
+const MEMORY_BYTES: u64 = 256 * MIB;
+
+fn peak_memory(host: &Host, situation: &str) -> Result<Row> {
+    Ok(Row::new(
+        &format!("peak resident memory {situation}, MiB"),
+        mebibytes(host.process.peak_resident_bytes()?),
+        ("`--memory` + 100 MiB", mebibytes(MEMORY_BYTES + 100 * MIB)),
+        Target::AtMost(1.0),
+    ))
+}
