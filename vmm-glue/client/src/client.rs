@@ -137,6 +137,11 @@ impl Client {
         })
     }
 
+    /// The file in which the back end records its requests in flight.
+    pub fn in_flight_file(&self) -> Option<&File> {
+        self.in_flight.as_ref().map(|(_, file)| file)
+    }
+
     fn start(&mut self, socket: &Arc<UnixStream>) -> Result<()> {
         if self.options.track_in_flight {
             if self.in_flight.is_none() {

@@ -1,0 +1,9 @@
+//! The back end over a real socket, on a device in memory.
+#![cfg(test)]
+
+mod bad_front_end;
+mod bad_requests;
+mod harness;
+mod lifecycle;
+mod parsing;
+mod requests;
