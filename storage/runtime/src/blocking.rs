@@ -31,4 +31,12 @@ impl Runtime {
     ) -> impl Future<Output = T> + Send + use<T, F> {
         join(self.handle().spawn_blocking(call))
     }
+
+    /// Makes a short `call` on this thread if that is permitted, and otherwise on the pool.
+    pub async fn blocking_briefly<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if inline_permitted() { call() } else { self.blocking(call).await }
+    }
 }

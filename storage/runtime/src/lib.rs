@@ -2,7 +2,9 @@
 
 pub mod blocking;
 mod budget;
+mod cache;
 mod runtime;
 
 pub use budget::{Budget, Reservation};
+pub use cache::{Cache, Weigh, cache};
 pub use runtime::Runtime;

@@ -1,0 +1,164 @@
+//! Deleting dead segments and rewriting sparse ones.
+
+use std::time::Duration;
+
+use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use crate::{Census, ReclaimError, Reclaimer};
+
+const SEGMENTS_PER_DELETION: usize = 32;
+/// Files take whole pages, so rewriting for less frees nothing.
+const WASTE_BYTES_MIN: u64 = 4096;
+/// A paced round ends after this long, so that the next works from fresher counts.
+const PACED_ROUND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GcReport {
+    pub freed_bytes: u64,
+    pub stored_bytes: u64,
+    pub live_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Beside writers: keeps waste under half the live bytes, for the least copying.
+    Paced,
+    /// Rewrites every segment of which an eighth is waste.
+    Thorough,
+}
+
+#[derive(Default)]
+pub(crate) struct Round {
+    pub freed_bytes: u64,
+    /// The first segment that could not be rewritten. The others were still tried.
+    pub failure: Option<ReclaimError>,
+}
+
+#[derive(Default)]
+struct Plan {
+    dead: Vec<(SegmentId, SegmentRecord)>,
+    abandoned: Vec<(SegmentId, SegmentRecord)>,
+    /// Emptiest first.
+    sparse: Vec<Candidate>,
+    /// Whether the cleaner has fallen so far behind that it takes no rests.
+    is_behind: bool,
+}
+
+struct Candidate {
+    segment: SegmentId,
+    record: SegmentRecord,
+    live_bytes: u64,
+    waste_bytes: u64,
+}
+
+impl Candidate {
+    fn waste_permille(&self) -> u64 {
+        1000 * self.waste_bytes / (self.live_bytes + self.waste_bytes)
+    }
+}
+
+impl Plan {
+    fn new(census: &Census, effort: Effort) -> Self {
+        let mut plan = Self::default();
+        for (segment, record) in census.survey.unprotected.iter().cloned() {
+            match (census.counts.summaries.get(&segment), record.state) {
+                (None, _) => plan.dead.push((segment, record)),
+                (Some(_), SegmentState::Open) => plan.abandoned.push((segment, record)),
+                (
+                    Some(summary),
+                    SegmentState::Sealed { length: bytes }
+                    | SegmentState::Compacted { kept_bytes: bytes, .. },
+                ) => {
+                    let live_bytes = summary.live_bytes;
+                    let waste_bytes = u64::from(bytes).saturating_sub(live_bytes);
+                    plan.sparse.push(Candidate { segment, record, live_bytes, waste_bytes });
+                }
+            }
+        }
+        plan.sparse.retain(|candidate| candidate.waste_bytes >= WASTE_BYTES_MIN);
+        plan.sparse.sort_by_key(|candidate| std::cmp::Reverse(candidate.waste_permille()));
+        let live_bytes = census.counts.live_bytes();
+        let mut waste_bytes: u64 = plan.sparse.iter().map(|candidate| candidate.waste_bytes).sum();
+        plan.is_behind = waste_bytes > live_bytes / 2;
+        plan.sparse.retain(|candidate| {
+            let pressed = effort == Effort::Thorough || waste_bytes > live_bytes * 2 / 5;
+            waste_bytes -= candidate.waste_bytes;
+            candidate.waste_permille() >= if pressed { 125 } else { 750 }
+        });
+        plan
+    }
+}
+
+impl Reclaimer {
+    /// Reclaims all that can be, and returns when it is done.
+    pub async fn gc(&self) -> Result<GcReport, ReclaimError> {
+        let mut freed_bytes = 0;
+        // A full disk may have no room to fold until the first round has made some, and a segment
+        // that the first round seals can be rewritten only by the second.
+        for is_last in [false, true] {
+            let settled = self.volumes.settle_all().await;
+            let round = self.round(Effort::Thorough).await?;
+            freed_bytes += round.freed_bytes;
+            if is_last {
+                settled?;
+                round.failure.map_or(Ok(()), Err)?;
+            }
+        }
+        self.volumes.segments().remove_strays().await?;
+        let census = self.census().await?;
+        let (stored_bytes, live_bytes) = (census.survey.stored_bytes, census.counts.live_bytes());
+        Ok(GcReport { freed_bytes, stored_bytes, live_bytes })
+    }
+
+    pub(crate) async fn round(&self, effort: Effort) -> Result<Round, ReclaimError> {
+        let _moving = self.moving.lock().await;
+        let (survey, plan) = {
+            let census = self.census().await?;
+            (census.survey.clone(), Plan::new(&census, effort))
+        };
+        let segments = self.volumes.segments();
+        let mut round = Round::default();
+        for dead in plan.dead.chunks(SEGMENTS_PER_DELETION) {
+            segments.delete(dead).await?;
+            round.freed_bytes +=
+                dead.iter().filter_map(|(_, record)| record.stored_bytes()).sum::<u64>();
+        }
+        segments.catalog().commit_each(survey.garbage.clone()).await?;
+        for (segment, record) in &plan.abandoned {
+            let sealed = segments.seal_abandoned(*segment, record).await;
+            round.failure = round.failure.or(sealed.err().map(Into::into));
+        }
+
+        let began = Instant::now();
+        for candidate in &plan.sparse {
+            let step_began = Instant::now();
+            match self.compact(candidate).await {
+                Ok(freed_bytes) => round.freed_bytes += freed_bytes,
+                Err(error) => round.failure = round.failure.or(Some(error)),
+            }
+            if effort == Effort::Paced && !plan.is_behind {
+                sleep(step_began.elapsed()).await;
+            }
+            if effort == Effort::Paced && began.elapsed() >= PACED_ROUND {
+                break;
+            }
+        }
+        Ok(round)
+    }
+
+    /// Returns the bytes freed.
+    async fn compact(
+        &self,
+        Candidate { segment, record, .. }: &Candidate,
+    ) -> Result<u64, ReclaimError> {
+        // Any complete counts since the survey will do: what an unprotected segment keeps only shrinks.
+        let Some(ranges) = self.counted_ranges(*segment).await? else { return Ok(0) };
+        let segments = self.volumes.segments();
+        segments.compact(*segment, record, &ranges.live()).await?;
+        let after =
+            segments.catalog().get(&SEGMENTS, segment).await?.and_then(|now| now.stored_bytes());
+        Ok(record.stored_bytes().unwrap_or(0).saturating_sub(after.unwrap_or(0)))
+    }
+}

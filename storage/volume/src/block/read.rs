@@ -1,0 +1,154 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use coppice_device::{Allocation, BLOCK_BYTES};
+use coppice_tree::{Entry, Lookup};
+use smallvec::SmallVec;
+
+use super::{Backing, BlockRun, BlockVolume};
+use crate::VolumeError;
+use crate::snapshot::{Snapshot, Stack};
+use crate::tables::SnapshotId;
+
+/// Bounds the memory of one lookup, and the work of one request for allocation or prefetch.
+const WINDOW_BLOCKS_MAX: u64 = 64 << 10;
+
+type Runs = SmallVec<[BlockRun; 4]>;
+
+fn blocks_of(bytes: &Range<u64>) -> Range<u64> {
+    bytes.start / BLOCK_BYTES..bytes.end.div_ceil(BLOCK_BYTES)
+}
+
+impl BlockVolume {
+    pub(super) async fn read_bytes(
+        &self,
+        bytes: Range<u64>,
+        buffer: &mut [u8],
+    ) -> Result<(), VolumeError> {
+        let blocks = blocks_of(&bytes);
+        let whole_bytes = ((blocks.end - blocks.start) * BLOCK_BYTES) as usize;
+        if whole_bytes == buffer.len() {
+            return self.map(blocks, Some(buffer)).await.map(drop);
+        }
+        let mut whole = vec![0; whole_bytes];
+        self.map(blocks, Some(&mut whole)).await?;
+        buffer.copy_from_slice(&whole[(bytes.start % BLOCK_BYTES) as usize..][..buffer.len()]);
+        Ok(())
+    }
+
+    /// Finds where `blocks` are, and reads them into `buffer` if there is one.
+    async fn map(
+        &self,
+        blocks: Range<u64>,
+        mut buffer: Option<&mut [u8]>,
+    ) -> Result<Runs, VolumeError> {
+        loop {
+            let mut lookup = Lookup::new(blocks.clone());
+            let stack = self.consult_deltas(&mut lookup)?;
+            let attempt = async {
+                let runs = lookup.finish(&self.context.nodes, stack.root.as_ref()).await?;
+                if let Some(buffer) = buffer.as_deref_mut() {
+                    self.fill(blocks.start, &runs, buffer).await?;
+                }
+                Ok(runs)
+            };
+            let outcome = attempt.await;
+            // A slow read can lose to an overwrite, its fold and the cleaner.
+            if outcome.is_ok() || Box::pin(self.current_floor()).await? == stack.floor {
+                return outcome;
+            }
+        }
+    }
+
+    fn consult_deltas(&self, lookup: &mut Lookup<BlockRun>) -> Result<Stack, VolumeError> {
+        let stack = match &self.backing {
+            Backing::Head { head, .. } => head.consult(lookup)?,
+            Backing::Frozen { snapshot, .. } => snapshot.stack(),
+        };
+        stack.consult(lookup);
+        Ok(stack)
+    }
+
+    async fn current_floor(&self) -> Result<SnapshotId, VolumeError> {
+        let top: Arc<Snapshot> = match &self.backing {
+            Backing::Head { head, .. } => head.base(),
+            Backing::Frozen { snapshot, .. } => snapshot.clone(),
+        };
+        Ok(self.context.snapshots.refresh(&top).await?.floor)
+    }
+
+    async fn fill(
+        &self,
+        first_block: u64,
+        runs: &[BlockRun],
+        buffer: &mut [u8],
+    ) -> Result<(), VolumeError> {
+        let segments = &self.context.segments;
+        let place = |run: &BlockRun| {
+            let start = ((run.first_block - first_block) * BLOCK_BYTES) as usize;
+            start..start + run.extent.length as usize
+        };
+        let (mut filled, mut missed) = (0, Vec::new());
+        for run in runs {
+            buffer[filled..place(run).start].fill(0);
+            filled = place(run).end;
+            if !segments.read_now(run.extent, &mut buffer[place(run)]) {
+                missed.push(run);
+            }
+        }
+        buffer[filled..].fill(0);
+        // The device works on all of them at once while the first is awaited.
+        for run in missed.iter().skip(1) {
+            Box::pin(segments.prefetch(run.extent)).await?;
+        }
+        for (index, run) in missed.into_iter().enumerate() {
+            let plain = &mut buffer[place(run)];
+            if index == 0 || !segments.read_now(run.extent, plain) {
+                Box::pin(segments.read(run.extent, plain)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stretches(
+        &self,
+        bytes: Range<u64>,
+        count_max: usize,
+    ) -> Result<Vec<Allocation>, VolumeError> {
+        let mut stretches: Vec<Allocation> = Vec::new();
+        let mut reached = bytes.start;
+        let mut blocks = blocks_of(&bytes);
+        // The window starts small, so that a client that wants one stretch pays for little more.
+        let (mut window, mut runs_seen) = (64, 0);
+        while !blocks.is_empty() && stretches.len() <= count_max && runs_seen < WINDOW_BLOCKS_MAX {
+            let window_end = blocks.end.min(blocks.start + window);
+            let runs = self.map(blocks.start..window_end, None).await?;
+            let ends =
+                runs.iter().flat_map(|run| [(run.first_block, false), (run.keys().end, true)]);
+            for (end_block, is_data) in ends.chain([(window_end, false)]) {
+                let end = (end_block * BLOCK_BYTES).clamp(reached, bytes.end);
+                let length = end - std::mem::replace(&mut reached, end);
+                match stretches.last_mut() {
+                    Some(last) if last.is_data == is_data => last.length += length,
+                    _ if length > 0 => stretches.push(Allocation { length, is_data }),
+                    _ => {}
+                }
+            }
+            blocks.start = window_end;
+            runs_seen += runs.len() as u64;
+            window = (2 * window).min(WINDOW_BLOCKS_MAX);
+        }
+        stretches.truncate(count_max);
+        Ok(stretches)
+    }
+
+    pub(super) async fn start_reading(&self, bytes: Range<u64>) -> Result<(), VolumeError> {
+        let blocks = blocks_of(&bytes);
+        let first_window = blocks.start..blocks.end.min(blocks.start + WINDOW_BLOCKS_MAX);
+        for run in self.map(first_window, None).await? {
+            // A hint: the read that follows reports any fault.
+            _ = self.context.segments.prefetch(run.extent).await;
+        }
+        Ok(())
+    }
+}

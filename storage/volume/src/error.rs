@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use coppice_catalog::CatalogError;
+use coppice_device::DeviceError;
+use coppice_log::{LogError, SegmentId};
+use coppice_tree::TreeError;
+
+use crate::tables::SnapshotId;
+use crate::{Reference, SIZE_BYTES_MAX, VolumeName};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum VolumeError {
+    #[error("there is no {} `{}`: `coppice list` shows what exists", .0.noun(), .0)]
+    NotFound(Reference),
+    #[error("the {} `{}` already exists: choose another name, or delete it first", .0.noun(), .0)]
+    Exists(Reference),
+    #[error("`{reference}` is attached at {endpoint}: stop what uses it and detach it first")]
+    Attached { reference: Reference, endpoint: String },
+    #[error("{0} already serves another attachment: detach that one, or choose another path")]
+    EndpointTaken(String),
+    #[error("`{0}` has checkpoints: delete them first, or add --with-checkpoints")]
+    HasCheckpoints(VolumeName),
+    #[error("a volume's size must be from 1 byte to {} TiB, not {} bytes", SIZE_BYTES_MAX >> 40, .0)]
+    BadSize(u64),
+    #[error("`{name}` has {size_bytes} bytes and can only grow: give a larger size")]
+    Shrink { name: VolumeName, size_bytes: u64 },
+    #[error(
+        "writes to `{0}` that had completed but were not flushed may be lost, after a power cut or \
+         a disk fault: restart what uses it, and attach it again"
+    )]
+    WritesLost(Reference),
+    #[error("the catalog has lost snapshot {0}: run `coppice fsck`")]
+    MissingSnapshot(SnapshotId),
+    #[error("a record in segment {0} is malformed, or a newer Coppice wrote it")]
+    MalformedRecord(SegmentId),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Tree(TreeError),
+}
+
+impl From<TreeError> for VolumeError {
+    fn from(error: TreeError) -> Self {
+        match error {
+            TreeError::Log(error) => Self::Log(error),
+            other => Self::Tree(other),
+        }
+    }
+}
+
+impl From<CatalogError> for VolumeError {
+    fn from(error: CatalogError) -> Self {
+        Self::Log(error.into())
+    }
+}
+
+impl From<VolumeError> for DeviceError {
+    fn from(error: VolumeError) -> Self {
+        match error {
+            VolumeError::Log(LogError::NoSpace) => Self::NoSpace,
+            other => Self::Io(Arc::new(other)),
+        }
+    }
+}

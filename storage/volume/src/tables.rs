@@ -1,0 +1,121 @@
+//! What the catalog holds about volumes.
+//!
+//! Deleting a volume removes only its name, record and epoch. Checkpoints and log entries without a
+//! volume, and snapshots that nothing holds, are garbage that no transaction can bring back.
+
+use coppice_catalog::{Table, Transaction, id_type};
+use coppice_log::{LogId, LogPosition, Span};
+use serde::{Deserialize, Serialize};
+
+use crate::{Label, Reference, Root, VolumeName};
+
+id_type!(VolumeId);
+id_type!(SnapshotId);
+id_type!(PinId);
+id_type!(
+    /// Raised to fence whoever may still be writing to a volume.
+    Epoch
+);
+
+pub const NAMES: Table<VolumeName, VolumeId> = Table::new("name");
+pub const VOLUMES: Table<VolumeId, VolumeRecord> = Table::new("volume");
+pub const EPOCHS: Table<VolumeId, Epoch> = Table::new("epoch");
+/// Volumes that are being imported, and have no name yet.
+pub const STAGED: Table<VolumeId, ()> = Table::new("staged");
+pub const CHECKPOINTS: Table<(VolumeId, Label), CheckpointRecord> = Table::new("checkpoint");
+/// Temporary checkpoints, which last no longer than the process.
+pub const PINS: Table<PinId, SnapshotId> = Table::new("pin");
+pub const SNAPSHOTS: Table<SnapshotId, SnapshotRecord> = Table::new("snapshot");
+/// The snapshots that are still pending.
+pub const UNFOLDED: Table<SnapshotId, ()> = Table::new("unfolded");
+/// The log that folds write their nodes to.
+pub const NODE_LOG: Table<(), LogId> = Table::new("node-log");
+pub const ATTACHMENTS: Table<(VolumeId, u64), AttachmentRecord> = Table::new("attachment");
+pub const ENDPOINTS: Table<String, ()> = Table::new("endpoint");
+
+impl VolumeId {
+    pub fn log(self) -> LogId {
+        LogId(self.0)
+    }
+}
+
+impl SnapshotId {
+    /// The state with no data, which has no record.
+    pub const EMPTY: Self = Self(0);
+}
+
+impl Epoch {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    Block { size_bytes: u64 },
+}
+
+impl Shape {
+    pub fn size_bytes(self) -> u64 {
+        let Self::Block { size_bytes } = self;
+        size_bytes
+    }
+}
+
+/// What a checkpoint or branch takes over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub shape: Shape,
+    pub snapshot: SnapshotId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeRecord {
+    pub name: VolumeName,
+    pub base: State,
+    /// The log from here on lies over `base`.
+    pub log_start: LogPosition,
+    /// Raised whenever completed writes may have been lost.
+    pub continuity: u64,
+    pub restores: u64,
+    pub created_unix_ms: u64,
+    pub origin: Option<Origin>,
+}
+
+/// What a volume was branched from, which may be gone by now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub volume_id: u64,
+    pub reference: Reference,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointRecord {
+    pub state: State,
+    pub created_unix_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SnapshotRecord {
+    /// Its segments are not reclaimed until it is folded.
+    Pending {
+        base: SnapshotId,
+        spans: Vec<Span>,
+    },
+    Blocks(Root),
+}
+
+impl SnapshotRecord {
+    pub(crate) fn publish_pending(&self, id: SnapshotId) -> Transaction {
+        SNAPSHOTS.insert(&id, self).and(UNFOLDED.put(&id, &()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttachmentRecord {
+    pub reference: Reference,
+    pub endpoint: String,
+    pub read_only: bool,
+    /// Of the volume, when the attachment was made.
+    pub continuity: u64,
+}

@@ -1,0 +1,77 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Volumes;
+use crate::tables::{CHECKPOINTS, CheckpointRecord, STAGED, VOLUMES, VolumeId, VolumeRecord};
+use crate::{Origin, Reference, VolumeError};
+
+/// A volume or checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub reference: Reference,
+    pub volume_id: u64,
+    pub size_bytes: u64,
+    pub created_unix_ms: u64,
+    /// What a volume was branched from.
+    pub origin: Option<Origin>,
+}
+
+impl Description {
+    pub(super) fn of_volume(id: VolumeId, record: VolumeRecord) -> Self {
+        Self {
+            reference: record.name.head(),
+            volume_id: id.0,
+            size_bytes: record.base.shape.size_bytes(),
+            created_unix_ms: record.created_unix_ms,
+            origin: record.origin,
+        }
+    }
+
+    pub(super) fn of_checkpoint(
+        id: VolumeId,
+        reference: Reference,
+        record: &CheckpointRecord,
+    ) -> Self {
+        Self {
+            reference,
+            volume_id: id.0,
+            size_bytes: record.state.shape.size_bytes(),
+            created_unix_ms: record.created_unix_ms,
+            origin: None,
+        }
+    }
+}
+
+impl Volumes {
+    pub async fn describe(&self, reference: &Reference) -> Result<Description, VolumeError> {
+        let id = self.resolve(&reference.volume).await?;
+        if let Some(label) = &reference.label {
+            let (record, _) = self.find_checkpoint(id, &reference.volume, label).await?;
+            return Ok(Description::of_checkpoint(id, reference.clone(), &record));
+        }
+        let record = self.catalog().get(&VOLUMES, &id).await?;
+        let record = record.ok_or_else(|| VolumeError::NotFound(reference.clone()))?;
+        Ok(Description::of_volume(id, record))
+    }
+
+    /// Volumes by name, each followed by its checkpoints from oldest to newest.
+    pub async fn list(&self) -> Result<Vec<Description>, VolumeError> {
+        let tables = [VOLUMES.prefix(), STAGED.prefix(), CHECKPOINTS.prefix()];
+        let [volumes, staged, checkpoints] = self.catalog().scan(tables).await?;
+        let mut volumes = BTreeMap::from_iter(VOLUMES.decode_rows(volumes)?);
+        for (id, ()) in STAGED.decode_rows(staged)? {
+            volumes.remove(&id);
+        }
+        let mut all = Vec::new();
+        for ((id, label), record) in CHECKPOINTS.decode_rows(checkpoints)? {
+            let reference = volumes.get(&id).map(|volume| volume.name.at(&label));
+            all.extend(reference.map(|found| Description::of_checkpoint(id, found, &record)));
+        }
+        all.extend(volumes.into_iter().map(|(id, record)| Description::of_volume(id, record)));
+        all.sort_by_cached_key(|Description { reference, created_unix_ms, .. }| {
+            (reference.volume.clone(), reference.label.is_some(), *created_unix_ms)
+        });
+        Ok(all)
+    }
+}

@@ -1,0 +1,69 @@
+//! Checkpoint, branch and restore. Each is one transaction, whatever the volume holds.
+
+use coppice_log::LogError;
+
+use super::{Description, Volumes};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, EPOCHS, VOLUMES, VolumeId, VolumeRecord};
+use crate::{Label, Origin, Reference, VolumeError, VolumeName};
+
+impl Volumes {
+    pub async fn checkpoint(
+        &self,
+        name: &VolumeName,
+        label: &Label,
+    ) -> Result<Description, VolumeError> {
+        let created_unix_ms = self.context.runtime().unix_millis();
+        let record = |state| CheckpointRecord { state, created_unix_ms };
+        let insert = |id, state| CHECKPOINTS.insert(&(id, label.clone()), &record(state));
+        let derived = self.derive(&name.head(), insert).await?;
+        let (id, state) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
+        Ok(Description::of_checkpoint(id, name.at(label), &record(state)))
+    }
+
+    pub async fn branch(
+        &self,
+        source: &Reference,
+        name: &VolumeName,
+    ) -> Result<Description, VolumeError> {
+        let new = self.new_volume(name).await?;
+        let record = |parent: VolumeId, state| {
+            new.record(state, Some(Origin { volume_id: parent.0, reference: source.clone() }))
+        };
+        let derived =
+            self.derive(source, |parent, state| new.insert(&record(parent, state))).await?;
+        let (parent, state) = derived.ok_or_else(|| new.name_taken())?;
+        Ok(Description::of_volume(new.id, record(parent, state)))
+    }
+
+    /// Returns the checkpoint that keeps the state which the volume leaves.
+    pub async fn restore(
+        &self,
+        name: &VolumeName,
+        label: &Label,
+    ) -> Result<Description, VolumeError> {
+        let (_locked, head) = self.lock_head(name).await?;
+        let id = head.id;
+        let (target, target_exists) = self.find_checkpoint(id, name, label).await?;
+        self.refuse_attached(id, |attachment| attachment.reference.label.is_none()).await?;
+        head.freeze(true).await?;
+        let old = head.record().await?;
+        head.retire().await?;
+
+        let mut restores = old.restores + 1;
+        let kept_key = |restores| (id, Label::before_restore(restores));
+        while self.catalog().get(&CHECKPOINTS, &kept_key(restores)).await?.is_some() {
+            restores += 1;
+        }
+        let created_unix_ms = self.context.runtime().unix_millis();
+        let kept = CheckpointRecord { state: old.base, created_unix_ms };
+        let record = VolumeRecord { base: target.state, restores, ..old.clone() };
+        let restore = target_exists
+            .and(CHECKPOINTS.insert(&kept_key(restores), &kept))
+            .and(VOLUMES.replace(&id, &old, &record))
+            .and(EPOCHS.replace(&id, &head.epoch, &head.epoch.next()));
+        if !self.catalog().commit(restore).await? {
+            return Err(LogError::Fenced.into());
+        }
+        Ok(Description::of_checkpoint(id, name.at(&Label::before_restore(restores)), &kept))
+    }
+}

@@ -1,0 +1,204 @@
+//! Making, growing and deleting volumes.
+
+use std::sync::Arc;
+
+use coppice_catalog::Transaction;
+use coppice_device::SECTOR_BYTES;
+use coppice_log::{LogError, LogPosition};
+
+use super::{Description, Locked, Volumes};
+use crate::head::Head;
+use crate::tables::{
+    CHECKPOINTS, EPOCHS, Epoch, NAMES, STAGED, Shape, SnapshotId, State, VOLUMES, VolumeId,
+    VolumeRecord,
+};
+use crate::{BlockVolume, Origin, Reference, VolumeError, VolumeName};
+
+pub const SIZE_BYTES_MAX: u64 = 256 << 40;
+
+/// Sizes are rounded up to whole sectors.
+fn block_shape(size_bytes: u64) -> Result<Shape, VolumeError> {
+    if !(1..=SIZE_BYTES_MAX).contains(&size_bytes) {
+        return Err(VolumeError::BadSize(size_bytes));
+    }
+    Ok(Shape::Block { size_bytes: size_bytes.next_multiple_of(SECTOR_BYTES) })
+}
+
+fn blank(size_bytes: u64) -> Result<State, VolumeError> {
+    Ok(State { shape: block_shape(size_bytes)?, snapshot: SnapshotId::EMPTY })
+}
+
+/// A volume that is about to exist.
+pub(super) struct NewVolume<'a> {
+    pub id: VolumeId,
+    name: &'a VolumeName,
+    created_unix_ms: u64,
+}
+
+impl NewVolume<'_> {
+    pub fn record(&self, base: State, origin: Option<Origin>) -> VolumeRecord {
+        VolumeRecord {
+            name: self.name.clone(),
+            base,
+            log_start: LogPosition::default(),
+            continuity: 0,
+            restores: 0,
+            created_unix_ms: self.created_unix_ms,
+            origin,
+        }
+    }
+
+    fn insert_unnamed(&self, record: &VolumeRecord) -> Transaction {
+        VOLUMES.insert(&self.id, record).and(EPOCHS.put(&self.id, &Epoch(1)))
+    }
+
+    pub fn insert(&self, record: &VolumeRecord) -> Transaction {
+        self.insert_unnamed(record).and(NAMES.insert(self.name, &self.id))
+    }
+
+    pub fn name_taken(&self) -> VolumeError {
+        VolumeError::Exists(self.name.head())
+    }
+}
+
+pub(super) fn remove_volume(id: VolumeId) -> Transaction {
+    VOLUMES.delete(&id).and(EPOCHS.delete(&id)).and(STAGED.delete(&id))
+}
+
+impl Volumes {
+    pub(super) async fn new_volume<'a>(
+        &self,
+        name: &'a VolumeName,
+    ) -> Result<NewVolume<'a>, VolumeError> {
+        let id = VolumeId(self.catalog().new_id().await?);
+        Ok(NewVolume { id, name, created_unix_ms: self.context.runtime().unix_millis() })
+    }
+
+    pub async fn create(
+        &self,
+        name: &VolumeName,
+        size_bytes: u64,
+    ) -> Result<Description, VolumeError> {
+        let new = self.new_volume(name).await?;
+        let record = new.record(blank(size_bytes)?, None);
+        if !self.catalog().commit(new.insert(&record)).await? {
+            return Err(new.name_taken());
+        }
+        Ok(Description::of_volume(new.id, record))
+    }
+
+    /// A volume that nobody sees until it is committed.
+    pub async fn stage(&self, name: &VolumeName, size_bytes: u64) -> Result<Staged, VolumeError> {
+        let new = self.new_volume(name).await?;
+        let insert = new.insert_unnamed(&new.record(blank(size_bytes)?, None));
+        let insert = insert.and(STAGED.put(&new.id, &())).and(NAMES.require_absent(name));
+        let abandon = Abandon { volumes: self.clone(), id: Some(new.id) };
+        if !self.catalog().commit(insert).await? {
+            return Err(new.name_taken());
+        }
+        let head = self.try_head(&mut self.lock(new.id).await).await?.ok_or(LogError::Fenced)?;
+        Ok(Staged { device: BlockVolume::of_head(head.clone(), false), head, abandon })
+    }
+
+    async fn unstage(&self, id: VolumeId) -> Result<(), VolumeError> {
+        let locked = self.lock(id).await;
+        // A commit whose outcome was unknown may have named the volume, which then stays.
+        self.remove(&locked, STAGED.require(&id, &()).and(remove_volume(id))).await.map(drop)
+    }
+
+    async fn remove(&self, locked: &Locked, removal: Transaction) -> Result<bool, VolumeError> {
+        let removed = self.catalog().commit(removal).await?;
+        if let Some(head) = locked.head.upgrade().filter(|_| removed) {
+            head.retire().await?;
+        }
+        Ok(removed)
+    }
+
+    pub async fn resize(
+        &self,
+        name: &VolumeName,
+        size_bytes: u64,
+    ) -> Result<Description, VolumeError> {
+        let shape = block_shape(size_bytes)?;
+        let (_locked, head) = self.lock_head(name).await?;
+        let size_bytes = head.record().await?.base.shape.size_bytes();
+        if shape.size_bytes() < size_bytes {
+            return Err(VolumeError::Shrink { name: name.clone(), size_bytes });
+        }
+        head.update(|record| record.base.shape = shape).await?;
+        Ok(Description::of_volume(head.id, head.record().await?))
+    }
+
+    /// Reads none of the data, so it works on a damaged volume too.
+    pub async fn delete(
+        &self,
+        reference: &Reference,
+        with_checkpoints: bool,
+    ) -> Result<(), VolumeError> {
+        let name = &reference.volume;
+        let id = self.resolve(name).await?;
+        let locked = self.lock(id).await;
+        let affected = |attached: &Reference| reference.label.is_none() || attached == reference;
+        self.refuse_attached(id, |attachment| affected(&attachment.reference)).await?;
+        let deleted = if let Some(label) = &reference.label {
+            let (_, exists) = self.find_checkpoint(id, name, label).await?;
+            self.catalog().commit(exists.and(CHECKPOINTS.delete(&(id, label.clone())))).await?
+        } else {
+            if !with_checkpoints && !self.catalog().list_under(&CHECKPOINTS, &id).await?.is_empty()
+            {
+                return Err(VolumeError::HasCheckpoints(name.clone()));
+            }
+            self.remove(&locked, NAMES.remove(name, &id).and(remove_volume(id))).await?
+        };
+        if deleted { Ok(()) } else { Err(VolumeError::NotFound(reference.clone())) }
+    }
+}
+
+/// A volume that is being filled. Dropping it discards it.
+pub struct Staged {
+    device: BlockVolume,
+    head: Arc<Head>,
+    abandon: Abandon,
+}
+
+struct Abandon {
+    volumes: Volumes,
+    id: Option<VolumeId>,
+}
+
+impl Drop for Abandon {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            let volumes = self.volumes.clone();
+            self.volumes.clean_up(move || {
+                let volumes = volumes.clone();
+                async move { volumes.unstage(id).await }
+            });
+        }
+    }
+}
+
+impl Staged {
+    pub fn device(&self) -> &BlockVolume {
+        &self.device
+    }
+
+    /// Makes the volume durable and gives it its name.
+    pub async fn commit(mut self) -> Result<Description, VolumeError> {
+        let (volumes, id) = (&self.abandon.volumes, self.head.id);
+        self.head.freeze(true).await?;
+        let record = self.head.record().await?;
+        let name = NAMES.insert(&record.name, &id).and(STAGED.remove(&id, &()));
+        if !volumes.catalog().commit(name).await? {
+            return Err(VolumeError::Exists(record.name.head()));
+        }
+        self.abandon.id = None;
+        Ok(Description::of_volume(id, record))
+    }
+
+    pub async fn abort(mut self) -> Result<(), VolumeError> {
+        self.abandon.volumes.unstage(self.head.id).await?;
+        self.abandon.id = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The commands on volumes and checkpoints.
+//!
+//! Each must be run to its end: one that is dropped gives up its lock while its transaction may
+//! still be on the way.
+
+mod attach;
+mod describe;
+mod history;
+mod lifecycle;
+mod pin;
+mod upkeep;
+
+use std::sync::{Arc, Weak};
+
+use coppice_catalog::{Catalog, Transaction};
+use coppice_log::Segments;
+use coppice_tree::Nodes;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::context::Context;
+use crate::head::{Head, Slot};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, NAMES, State, VolumeId};
+use crate::weak_map::WeakMap;
+use crate::{BlockRun, Label, Reference, VolumeError, VolumeLimits, VolumeName};
+pub use attach::Attachment;
+pub use describe::Description;
+pub use lifecycle::{SIZE_BYTES_MAX, Staged};
+pub use pin::{Changes, Pinned};
+pub use upkeep::Unsettled;
+
+#[derive(Clone)]
+pub struct Volumes {
+    context: Arc<Context>,
+    slots: Arc<WeakMap<VolumeId, Slot>>,
+}
+
+/// The sole right to run a command on one volume.
+struct Locked {
+    slot: Arc<Slot>,
+    head: OwnedMutexGuard<Weak<Head>>,
+}
+
+impl Volumes {
+    pub async fn open(segments: Segments, limits: VolumeLimits) -> Result<Self, VolumeError> {
+        let context = Arc::new(Context::new(segments, limits));
+        let volumes = Self { context, slots: Arc::new(WeakMap::new()) };
+        volumes.drop_temporaries().await?;
+        Ok(volumes)
+    }
+
+    pub fn segments(&self) -> &Segments {
+        &self.context.segments
+    }
+
+    pub fn nodes(&self) -> &Nodes<BlockRun> {
+        &self.context.nodes
+    }
+
+    fn catalog(&self) -> &Catalog {
+        self.context.catalog()
+    }
+
+    pub async fn resolve(&self, name: &VolumeName) -> Result<VolumeId, VolumeError> {
+        self.catalog().get(&NAMES, name).await?.ok_or_else(|| VolumeError::NotFound(name.head()))
+    }
+
+    async fn lock(&self, id: VolumeId) -> Locked {
+        let slot = self.slots.get_or_insert(id, || Slot { id, head: Arc::default() });
+        Locked { head: slot.head.clone().lock_owned().await, slot }
+    }
+
+    /// The volume's head, opened if need be. `None` if the volume is gone.
+    async fn try_head(&self, locked: &mut Locked) -> Result<Option<Arc<Head>>, VolumeError> {
+        if let Some(old) = locked.head.upgrade() {
+            if old.check().is_ok() {
+                return Ok(Some(old));
+            }
+            old.retire().await?;
+        }
+        let head = Head::open(&self.context, locked.slot.clone()).await?;
+        *locked.head = head.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Ok(head)
+    }
+
+    async fn lock_head(&self, name: &VolumeName) -> Result<(Locked, Arc<Head>), VolumeError> {
+        let mut locked = self.lock(self.resolve(name).await?).await;
+        let head = self.try_head(&mut locked).await?;
+        Ok((locked, head.ok_or_else(|| VolumeError::NotFound(name.head()))?))
+    }
+
+    /// A checkpoint, and the conditions under which it still exists.
+    async fn find_checkpoint(
+        &self,
+        id: VolumeId,
+        name: &VolumeName,
+        label: &Label,
+    ) -> Result<(CheckpointRecord, Transaction), VolumeError> {
+        let key = (id, label.clone());
+        let record = self.catalog().get(&CHECKPOINTS, &key).await?;
+        let record = record.ok_or_else(|| VolumeError::NotFound(name.at(label)))?;
+        let exists = NAMES.require(name, &id).and(CHECKPOINTS.require(&key, &record));
+        Ok((record, exists))
+    }
+
+    /// Commits `hold`, which makes something new stand on the state of `source`, at a moment when
+    /// that state is still alive. `None` if a condition of `hold` fails.
+    async fn derive(
+        &self,
+        source: &Reference,
+        hold: impl Fn(VolumeId, State) -> Transaction,
+    ) -> Result<Option<(VolumeId, State)>, VolumeError> {
+        let Some(label) = &source.label else {
+            let (_locked, head) = self.lock_head(&source.volume).await?;
+            let state = head.capture(|state| hold(head.id, state)).await?;
+            return Ok(state.map(|state| (head.id, state)));
+        };
+        let mut tried = None;
+        loop {
+            let id = self.resolve(&source.volume).await?;
+            let (record, exists) = self.find_checkpoint(id, &source.volume, label).await?;
+            if tried.replace((id, record.clone())) == Some((id, record.clone())) {
+                return Ok(None);
+            }
+            if self.catalog().commit(exists.and(hold(id, record.state))).await? {
+                return Ok(Some((id, record.state)));
+            }
+        }
+    }
+}
