@@ -16,11 +16,13 @@ use tokio::sync::watch;
 pub const DISK_BYTES: usize = 8 << 20;
 pub const BUDGET_BYTES: usize = 2 << 20;
 
+/// Each write's offset and length, and whether the call was allowed to block.
+type WriteCall = (Vec<(u64, usize)>, bool);
+
 /// A [`MemoryDevice`] that notes how it is called, and can hold back flushes alone.
 pub struct Probe {
     pub memory: MemoryDevice,
-    /// For each call of `write`: the ranges, and whether it was allowed to block.
-    pub write_calls: Mutex<Vec<(Vec<(u64, usize)>, bool)>>,
+    pub write_calls: Mutex<Vec<WriteCall>>,
     pub hold_flushes: watch::Sender<bool>,
     pub has_seen_flush: AtomicBool,
 }
