@@ -1,0 +1,104 @@
+//! Each block group's bitmaps, inode table and descriptor.
+
+use std::ops::Range;
+
+use crc::{CRC_16_MODBUS, Crc};
+
+use super::allocator::Allocator;
+use super::geometry::{DESCRIPTOR_BYTES, GROUP_BLOCKS, Geometry};
+use super::inode::INODE_BYTES;
+use super::{Block, Fields};
+use crate::Result;
+use crate::pieces::{BLOCK_BYTES, Pieces};
+
+const INODES_UNUSED: u16 = 1;
+const BLOCKS_UNUSED: u16 = 2;
+const TABLE_ZEROED: u16 = 4;
+const CHECKSUM_OFFSET: usize = 0x1e;
+static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
+
+pub struct Group {
+    number: u64,
+    block_bitmap: u64,
+    inode_bitmap: u64,
+    inode_table: u64,
+    /// Its first inodes, which are the ones in use.
+    inodes: Vec<[u8; INODE_BYTES]>,
+    directories: u64,
+}
+
+impl Group {
+    /// Places all groups' tables together at the start, which `flex_bg` allows.
+    pub fn place_all(geometry: &Geometry, allocator: &mut Allocator<'_>) -> Result<Vec<Self>> {
+        let mut place = |blocks| -> Result<Vec<u64>> {
+            (0..geometry.groups).map(|_| allocator.exactly(blocks)).collect()
+        };
+        let (block_bitmaps, inode_bitmaps) = (place(1)?, place(1)?);
+        let tables = place(geometry.inode_table_blocks())?;
+        let group = |(index, inode_table): (usize, u64)| Self {
+            number: index as u64,
+            block_bitmap: block_bitmaps[index],
+            inode_bitmap: inode_bitmaps[index],
+            inode_table,
+            inodes: Vec::new(),
+            directories: 0,
+        };
+        Ok(tables.into_iter().enumerate().map(group).collect())
+    }
+
+    pub fn set_inode(&mut self, index: usize, inode: [u8; INODE_BYTES], is_directory: bool) {
+        self.inodes.resize(self.inodes.len().max(index + 1), [0; _]);
+        self.inodes[index] = inode;
+        self.directories += u64::from(is_directory);
+    }
+
+    /// Writes the table and whichever bitmaps the kernel cannot work out for itself.
+    /// Returns the descriptor.
+    pub fn write(
+        &self,
+        geometry: &Geometry,
+        used_blocks: u64,
+        uuid: &[u8; 16],
+        pieces: &mut Pieces<'_>,
+    ) -> Result<[u8; DESCRIPTOR_BYTES as usize]> {
+        let Range { start, end } = geometry.group_range(self.number);
+        let used_inodes = self.inodes.len() as u64;
+        let mut flags = TABLE_ZEROED;
+        // `e2fsck` wants a real bitmap for the last group.
+        if used_blocks == geometry.header_blocks(self.number) && end < geometry.blocks {
+            flags |= BLOCKS_UNUSED;
+        } else {
+            pieces.write(self.block_bitmap * BLOCK_BYTES, &bitmap(used_blocks..end - start))?;
+        }
+        if used_inodes == 0 {
+            flags |= INODES_UNUSED;
+        } else {
+            let free = used_inodes..geometry.group_inodes;
+            pieces.write(self.inode_bitmap * BLOCK_BYTES, &bitmap(free))?;
+            pieces.write(self.inode_table * BLOCK_BYTES, self.inodes.as_flattened())?;
+        }
+
+        let mut descriptor = [0; DESCRIPTOR_BYTES as usize];
+        descriptor.set_u32(0x00, self.block_bitmap);
+        descriptor.set_u32(0x04, self.inode_bitmap);
+        descriptor.set_u32(0x08, self.inode_table);
+        descriptor.set_u16(0x0c, end - start - used_blocks);
+        descriptor.set_u16(0x0e, geometry.group_inodes - used_inodes);
+        descriptor.set_u16(0x10, self.directories);
+        descriptor.set_u16(0x12, flags);
+        descriptor.set_u16(0x1c, geometry.group_inodes - used_inodes); // never used
+        let number = (self.number as u32).to_le_bytes();
+        let covered = [uuid.as_slice(), &number, &descriptor[..CHECKSUM_OFFSET]].concat();
+        descriptor.set_u16(CHECKSUM_OFFSET, CHECKSUM.checksum(&covered));
+        Ok(descriptor)
+    }
+}
+
+/// Every bit is set but those of `free`, also past the group's end.
+fn bitmap(free: Range<u64>) -> Block {
+    let mut bitmap = [0; _];
+    for bit in (0..free.start).chain(free.end..GROUP_BLOCKS) {
+        bitmap[bit as usize / 8] |= 1 << (bit % 8);
+    }
+    bitmap
+}
