@@ -1,0 +1,152 @@
+//! The command line's grammar. Doc comments here are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use super::size;
+use crate::api::{Label, Reference, VolumeName};
+
+/// Copy-on-write storage for agent sandboxes
+#[derive(Parser)]
+#[command(name = "coppice", version)]
+#[command(after_help = "VOL is a volume, VOL@LABEL a checkpoint, and REF either.")]
+pub struct Arguments {
+    /// The host's directory [default: $XDG_DATA_HOME/coppice]
+    #[arg(long, global = true, env = "COPPICE_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a host in the foreground
+    Serve {
+        /// The budget for caches and queues
+        #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse)]
+        memory: u64,
+        /// The key that encrypts the data [default: DIR/master.key, made at the first start]
+        #[arg(long, value_name = "FILE")]
+        master_key: Option<PathBuf>,
+        /// How much to log: off, error, warn, info, debug or trace
+        #[arg(long, env = "COPPICE_LOG", value_name = "LEVEL", default_value = "info")]
+        log: LevelFilter,
+    },
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+#[derive(Subcommand)]
+pub enum ClientCommand {
+    /// Make an empty, thin block volume
+    Create {
+        #[arg(value_name = "VOL")]
+        name: VolumeName,
+        /// Such as 512M, 10GiB or 1.5T, in powers of 1024
+        #[arg(long, value_parser = size::parse_sectors)]
+        size: u64,
+    },
+    /// Make a volume from a raw disk image, or an ext4 root disk from a directory or tar file
+    Import {
+        #[arg(value_name = "VOL")]
+        name: VolumeName,
+        /// A tar file may be compressed with gzip, zstd or xz; `-` reads one from standard input
+        source: PathBuf,
+        /// The volume's size [default: the image's size, or the root's with room to work]
+        #[arg(long, value_parser = size::parse_sectors)]
+        size: Option<u64>,
+    },
+    /// Write a sparse raw image
+    Export {
+        #[arg(value_name = "REF")]
+        reference: Reference,
+        file: PathBuf,
+    },
+    /// Name a volume's present state, with every write that has completed
+    Checkpoint {
+        #[arg(value_name = "VOL")]
+        volume: VolumeName,
+        label: Label,
+    },
+    /// Make a new volume from a checkpoint, or from a volume as it is now
+    Branch {
+        #[arg(value_name = "REF")]
+        from: Reference,
+        #[arg(value_name = "NEW")]
+        name: VolumeName,
+    },
+    /// Roll a volume back, keeping the state that it leaves as a checkpoint
+    Restore {
+        #[arg(value_name = "VOL@LABEL")]
+        checkpoint: Reference,
+    },
+    /// Delete a volume or a checkpoint; its branches live on
+    Delete {
+        #[arg(value_name = "REF")]
+        reference: Reference,
+        /// Delete the volume's checkpoints too
+        #[arg(long)]
+        with_checkpoints: bool,
+    },
+    /// Grow a volume
+    Resize {
+        #[arg(value_name = "VOL")]
+        volume: VolumeName,
+        #[arg(value_parser = size::parse_sectors)]
+        size: u64,
+    },
+    /// List volumes and checkpoints
+    List,
+    /// Show a volume or checkpoint, with its own and shared space
+    Info {
+        #[arg(value_name = "REF")]
+        reference: Reference,
+    },
+    /// Show what was branched from what
+    Tree,
+    /// List the byte ranges that changed between two states
+    Diff {
+        #[arg(value_name = "REF")]
+        from: Reference,
+        #[arg(value_name = "REF")]
+        to: Reference,
+    },
+    /// Serve a volume or checkpoint on a Unix socket until it is detached
+    Attach {
+        #[arg(value_name = "REF")]
+        reference: Reference,
+        #[command(flatten)]
+        socket: AttachSocket,
+        /// Refuse writes; a checkpoint always does
+        #[arg(long)]
+        read_only: bool,
+    },
+    /// End the attachments of a volume or checkpoint
+    Detach {
+        #[arg(value_name = "REF")]
+        reference: Reference,
+        /// End only the attachment on this socket
+        #[arg(long)]
+        socket: Option<PathBuf>,
+    },
+    /// Give unused space back now
+    Gc,
+    /// Verify every checksum and refcount; exit 0 only if all hold
+    Fsck,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct AttachSocket {
+    /// Serve NBD, as the socket's default export
+    #[arg(long, value_name = "SOCKET")]
+    pub nbd: Option<PathBuf>,
+    /// Serve a virtio-blk device over vhost-user
+    #[arg(long, value_name = "SOCKET")]
+    pub vhost_user: Option<PathBuf>,
+}

@@ -1,0 +1,38 @@
+use std::io;
+use std::path::PathBuf;
+
+use crate::api::Reference;
+use crate::client::ClientError;
+use crate::host::ServeError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CliError {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
+    #[error(transparent)]
+    Image(#[from] coppice_image::Error),
+    #[error("there is no home directory to keep data in: give --data or set COPPICE_DATA")]
+    NoDataDirectory,
+    #[error("{0} is a volume: name one of its checkpoints, as {0}@LABEL")]
+    NotCheckpoint(Reference),
+    #[error("{0} is not a regular file: export to a file, or attach the volume and use nbdcopy")]
+    NotRegularFile(PathBuf),
+    #[error("cannot write {0}: {1}")]
+    Write(PathBuf, io::Error),
+    #[error("interrupted: nothing was written")]
+    Interrupted,
+    #[error("fsck found {0} problem(s): restore or delete the volumes that it names")]
+    Problems(usize),
+    #[error("cannot write to standard output: {0}")]
+    Output(io::Error),
+    #[error("the system refused a resource that the command needs: {0}")]
+    System(io::Error),
+}
+
+impl CliError {
+    pub fn is_closed_output(&self) -> bool {
+        matches!(self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}

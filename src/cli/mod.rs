@@ -1,0 +1,150 @@
+//! The command line: it turns arguments into API calls, and replies into text.
+
+mod args;
+mod error;
+mod export;
+mod import;
+pub mod output;
+mod report;
+pub mod size;
+mod tree;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+pub use args::Arguments;
+use args::{AttachSocket, ClientCommand, Command};
+use coppice_engine::EmbeddedOptions;
+pub use error::CliError;
+use output::{Measure, Output, progress};
+
+use crate::api::{AttachRequest, Protocol};
+use crate::client::Client;
+
+pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
+    let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory)?;
+    match arguments.command {
+        Command::Serve { memory, master_key, log } => {
+            let options = EmbeddedOptions { memory_bytes: memory, master_key };
+            crate::host::serve(&directory, options, log, arguments.json)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Client(command) => {
+            // No threads: most commands take less time than starting them would.
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.map_err(CliError::System)?;
+            let outcome = runtime.block_on(async {
+                let mut client = Client::connect(&directory).await?;
+                run_client(command, &mut client, &mut Output::new(arguments.json)).await
+            });
+            // A failed command may have left a thread waiting for input.
+            runtime.shutdown_background();
+            outcome
+        }
+    }
+}
+
+fn default_directory() -> Option<PathBuf> {
+    let set = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|set| set.is_absolute());
+    let base = set.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?;
+    Some(base.join("coppice"))
+}
+
+async fn run_client(
+    command: ClientCommand,
+    client: &mut Client,
+    output: &mut Output,
+) -> Result<ExitCode, CliError> {
+    match command {
+        ClientCommand::Create { name, size } => {
+            let volume = client.create(name, size).await?;
+            output.show(&volume, report::sized("created", &volume))?;
+        }
+        ClientCommand::Import { name, source, size } => {
+            let volume = import::run(client, &name, &source, size).await?;
+            output.show(&volume, report::sized("imported", &volume))?;
+        }
+        ClientCommand::Export { reference, file } => {
+            let exported = export::run(client, reference, &file).await?;
+            output.show(&exported, &exported)?;
+        }
+        ClientCommand::Checkpoint { volume, label } => {
+            let checkpoint = client.checkpoint(&volume, label).await?;
+            output.show(&checkpoint, format_args!("checkpointed {}", checkpoint.reference))?;
+        }
+        ClientCommand::Branch { from, name } => {
+            let branch = client.branch(&from, name).await?;
+            output.show(&branch, format_args!("branched {} from {from}", branch.reference))?;
+        }
+        ClientCommand::Restore { checkpoint } => {
+            let label = checkpoint.label.clone();
+            let label = label.ok_or_else(|| CliError::NotCheckpoint(checkpoint.clone()))?;
+            let kept = client.restore(&checkpoint.volume, label).await?;
+            let text =
+                format!("restored {checkpoint}; the state left is kept as {}", kept.reference);
+            output.show(&kept, text)?;
+        }
+        ClientCommand::Delete { reference, with_checkpoints } => {
+            let deleted = client.delete(&reference, with_checkpoints).await?;
+            output.show(&deleted, format_args!("deleted {reference}"))?;
+        }
+        ClientCommand::Resize { volume, size } => {
+            let volume = client.resize(&volume, size).await?;
+            output.show(&volume, report::sized("resized", &volume))?;
+        }
+        ClientCommand::List => {
+            let volumes = client.list().await?;
+            output.show(&volumes, report::list(&volumes))?;
+        }
+        ClientCommand::Info { reference } => {
+            let info = client.info(&reference).await?;
+            output.show(&info, report::info(&info))?;
+        }
+        ClientCommand::Tree => {
+            let tree = tree::Tree::new(client.list().await?.into_iter().map(|v| v.description));
+            output.show(&tree, &tree)?;
+        }
+        ClientCommand::Diff { from, to } => {
+            report::diff(client.diff(&from, &to).await?, output).await?;
+        }
+        ClientCommand::Attach { reference, socket, read_only } => {
+            let attached = client.attach(&reference, attach_request(socket, read_only)?).await?;
+            let place = report::attachment(&attached);
+            output.show(&attached, format_args!("attached {reference} at {place}"))?;
+        }
+        ClientCommand::Detach { reference, socket } => {
+            let socket = socket.as_deref().map(absolute).transpose()?;
+            let detached = client.detach(&reference, socket).await?;
+            output.show(&detached, format_args!("detached {reference}"))?;
+        }
+        ClientCommand::Gc => {
+            let spinner = progress("reclaiming", Measure::Time);
+            let reclaimed = client.gc().await?;
+            drop(spinner);
+            output.show(&reclaimed, report::gc(&reclaimed))?;
+        }
+        ClientCommand::Fsck => {
+            let spinner = progress("checking", Measure::Time);
+            let checked = client.fsck().await?;
+            drop(spinner);
+            let shown = output.show(&checked, report::fsck(&checked));
+            // A closed standard output must not turn problems into success.
+            if !checked.problems.is_empty() {
+                return Err(CliError::Problems(checked.problems.len()));
+            }
+            shown?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn attach_request(socket: AttachSocket, read_only: bool) -> Result<AttachRequest, CliError> {
+    let protocol = if socket.nbd.is_some() { Protocol::Nbd } else { Protocol::VhostUser };
+    let socket = absolute(&socket.nbd.or(socket.vhost_user).unwrap_or_default())?;
+    Ok(AttachRequest { protocol, socket, read_only })
+}
+
+/// The host has a working directory of its own.
+fn absolute(path: &Path) -> Result<PathBuf, CliError> {
+    std::path::absolute(path).map_err(|error| CliError::Write(path.to_owned(), error))
+}

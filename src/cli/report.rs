@@ -1,0 +1,114 @@
+//! Replies as text for people.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::output::Output;
+use super::{CliError, size};
+use crate::api::{self, AttachmentState, Description};
+use crate::client::Diff;
+
+pub fn sized(verb: &str, volume: &Description) -> String {
+    format!("{verb} {} ({})", volume.reference, size::show(volume.size_bytes))
+}
+
+pub fn attachment(attachment: &api::Attachment) -> String {
+    let mut text = format!("{}:{}", attachment.protocol.name(), attachment.socket.display());
+    if attachment.read_only {
+        text += " (read-only)";
+    }
+    if let AttachmentState::Failed { cause } = &attachment.state {
+        text += &format!(" (failed: {cause})");
+    }
+    text
+}
+
+pub fn list(volumes: &[api::Volume]) -> String {
+    let row = |api::Volume { description, attachments }: &api::Volume| {
+        [
+            description.reference.to_string(),
+            size::show(description.size_bytes),
+            created(description),
+            origin(description).unwrap_or_else(|| "-".to_owned()),
+            attachments.iter().map(attachment).collect::<Vec<_>>().join(", "),
+        ]
+    };
+    let heading = ["NAME", "SIZE", "CREATED", "FROM", "ATTACHED"].map(String::from);
+    table(&[heading].into_iter().chain(volumes.iter().map(row)).collect::<Vec<_>>())
+}
+
+pub fn info(api::Info { volume, usage }: &api::Info) -> String {
+    let description = &volume.description;
+    let mut rows = vec![
+        ("name", description.reference.to_string()),
+        ("size", size::show(description.size_bytes)),
+        ("data", size::show(usage.data_bytes)),
+        ("own", size::show(usage.own_bytes)),
+        ("shared", size::show(usage.shared_bytes)),
+        ("created", created(description)),
+    ];
+    rows.extend(origin(description).map(|origin| ("from", origin)));
+    rows.extend(volume.attachments.iter().map(|each| ("attached", attachment(each))));
+    table(&rows.into_iter().map(|(key, value)| [format!("{key}:"), value]).collect::<Vec<_>>())
+}
+
+pub fn gc(report: &api::GcReport) -> String {
+    let [freed, stored, live] =
+        [report.freed_bytes, report.stored_bytes, report.live_bytes].map(size::show);
+    format!("freed {freed}; {stored} stored for {live} of live data")
+}
+
+pub fn fsck(report: &api::FsckReport) -> String {
+    let mut text = String::new();
+    for problem in &report.problems {
+        text += &problem.what;
+        let holders: Vec<_> = problem.holders.iter().map(ToString::to_string).collect();
+        if !holders.is_empty() {
+            text += &format!(" (held by {})", holders.join(", "));
+        }
+        text.push('\n');
+    }
+    let (checked, count) = (size::show(report.checked_bytes), report.problems.len());
+    text + &format!("checked {checked}: {count} problem(s)")
+}
+
+/// Prints each range as it arrives: there may be more of them than fit in memory.
+pub async fn diff(mut diff: Diff, output: &mut Output) -> Result<(), CliError> {
+    output.write(if output.json { r#"{"ranges":["# } else { "OFFSET LENGTH\n" })?;
+    let (mut count, mut changed_bytes) = (0_u64, 0);
+    while let Some(api::ChangedRange { offset, length }) = diff.next().await? {
+        if output.json {
+            let comma = if count == 0 { "" } else { "," };
+            output.write(format_args!(r#"{comma}{{"offset":{offset},"length":{length}}}"#))?;
+        } else {
+            output.write(format_args!("{offset} {length}\n"))?;
+        }
+        count += 1;
+        changed_bytes += length;
+    }
+    if output.json {
+        output.write(format_args!(r#"],"changed_bytes":{changed_bytes}}}"#))?;
+    } else {
+        output.write(format_args!("{} changed in {count} range(s)", size::show(changed_bytes)))?;
+    }
+    output.end_line()
+}
+
+fn created(description: &Description) -> String {
+    let time = UNIX_EPOCH + Duration::from_millis(description.created_unix_ms);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn origin(description: &Description) -> Option<String> {
+    description.origin.as_ref().map(|origin| origin.reference.to_string())
+}
+
+/// Aligns all columns but the last.
+pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..COLUMNS - 1).map(width).chain([0]).collect();
+    let line = |row: &[String; COLUMNS]| {
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,97 @@
+//! Where an attachment listens, and the front end that answers there.
+
+use std::fmt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coppice_engine::{BlockVolume, Engine};
+
+use crate::api::{ApiError, Code, Protocol, Reference};
+use crate::socket::Bound;
+
+/// The catalog keeps it as `PROTOCOL:PATH`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub socket: PathBuf,
+}
+
+impl Endpoint {
+    pub fn parse(stored: &str) -> Result<Self, ApiError> {
+        let known = stored.split_once(':').and_then(|(name, socket)| {
+            let protocol = Protocol::ALL.into_iter().find(|protocol| protocol.name() == name)?;
+            Some(Self { protocol, socket: socket.into() })
+        });
+        known.ok_or_else(|| {
+            let message = format!("a newer version made the attachment {stored}: upgrade coppice");
+            ApiError::new(Code::Invalid, message)
+        })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.protocol.name(), self.socket.display())
+    }
+}
+
+/// The one spelling of a socket's path, so that two attachments cannot share it by an alias.
+pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
+    let invalid = |cause: &dyn fmt::Display| {
+        ApiError::new(Code::Invalid, format!("cannot listen on {}: {cause}", socket.display()))
+    };
+    let parts = socket.parent().zip(socket.file_name()).filter(|_| socket.is_absolute());
+    let (parent, name) = parts.ok_or_else(|| invalid(&"give the absolute path of a file"))?;
+    let parent = parent.canonicalize();
+    let parent = parent.map_err(|error| invalid(&format!("{error}; make its directory first")))?;
+    let resolved = parent.join(name);
+    resolved.to_str().ok_or_else(|| invalid(&"choose a path that is valid UTF-8"))?;
+    Ok(resolved)
+}
+
+pub struct FrontEnd {
+    pub socket: Bound,
+    server: Server,
+}
+
+enum Server {
+    Nbd(coppice_nbd::Server),
+    VhostUser(coppice_vhost_user::Server),
+}
+
+impl FrontEnd {
+    pub fn start(
+        engine: &Engine,
+        reference: &Reference,
+        protocol: Protocol,
+        (listener, socket): (UnixListener, Bound),
+        volume: BlockVolume,
+    ) -> Result<Self, ApiError> {
+        let (name, device, buffers) = (reference.to_string(), Arc::new(volume), engine.buffers());
+        let server = match protocol {
+            Protocol::Nbd => {
+                coppice_nbd::Server::start(listener, &name, device, buffers).map(Server::Nbd)
+            }
+            Protocol::VhostUser => {
+                coppice_vhost_user::Server::start(listener, &name, device, buffers)
+                    .map(Server::VhostUser)
+            }
+        };
+        let server = server.map_err(|error| {
+            let message = format!("cannot serve {name}: {error}; detach other volumes first");
+            ApiError::new(Code::Unavailable, message)
+        })?;
+        Ok(Self { socket, server })
+    }
+
+    /// Returns when no request is running.
+    pub async fn stop(self) {
+        // While the listener is open, no other file can be given the inode that `Bound` looks for.
+        drop(self.socket);
+        match self.server {
+            Server::Nbd(server) => server.stop().await,
+            Server::VhostUser(server) => server.stop().await,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A running host: the engine, and the front ends that serve its volumes.
+
+mod attachments;
+mod endpoint;
+mod serve;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coppice_engine::Engine;
+pub use serve::{ServeError, serve};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::attachments::Attachments;
+use crate::api::{self, ApiError, Code, Description, Label, Reference, VolumeName};
+
+/// Imports and exports at once. Each holds a few MiB; the others wait their turn.
+const TRANSFERS_MAX: usize = 8;
+
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    directory: PathBuf,
+    attachments: Attachments,
+    transfers: Semaphore,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Host {
+    /// Returns when every attachment serves again or is marked as failed.
+    async fn open(engine: Engine, directory: PathBuf) -> Result<Self, ApiError> {
+        let attachments = Attachments::recover(engine.clone()).await?;
+        Ok(Self(Arc::new(Shared {
+            engine,
+            directory,
+            attachments,
+            transfers: Semaphore::new(TRANSFERS_MAX),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })))
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// The data directory, as an absolute path.
+    pub fn directory(&self) -> &Path {
+        &self.0.directory
+    }
+
+    /// Fires when the host is told to stop.
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.0.stopping
+    }
+
+    /// The work that a stopping host waits for.
+    pub fn tasks(&self) -> &TaskTracker {
+        &self.0.tasks
+    }
+
+    /// Runs long work, but drops it if the host is told to stop.
+    pub async fn until_stopped<T, E: Into<ApiError>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, ApiError> {
+        let outcome = self.stopping().run_until_cancelled(work).await;
+        outcome.ok_or_else(stopping_error)?.map_err(Into::into)
+    }
+
+    /// Runs an import or export in its turn.
+    pub async fn transfer(
+        &self,
+        work: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
+        self.until_stopped(async {
+            let _turn = self.0.transfers.acquire().await;
+            work.await
+        })
+        .await
+    }
+
+    pub async fn checkpoint(
+        &self,
+        volume: &VolumeName,
+        label: &Label,
+    ) -> Result<Description, ApiError> {
+        Ok(self.engine().checkpoint(volume, label).await?)
+    }
+
+    pub async fn branch(
+        &self,
+        from: &Reference,
+        name: &VolumeName,
+    ) -> Result<Description, ApiError> {
+        Ok(self.engine().branch(from, name).await?)
+    }
+
+    /// Asking again for an attachment that serves changes nothing. Poll this to its end.
+    pub async fn attach(
+        &self,
+        reference: &Reference,
+        request: api::AttachRequest,
+    ) -> Result<api::Attachment, ApiError> {
+        self.0.attachments.attach(reference, request).await
+    }
+
+    /// Ends the attachment at `socket`, or all of the reference's. Poll this to its end.
+    pub async fn detach(
+        &self,
+        reference: &Reference,
+        socket: Option<&Path>,
+    ) -> Result<Vec<api::Attachment>, ApiError> {
+        self.0.attachments.detach(reference, socket).await
+    }
+
+    pub fn attachments_of(&self, reference: &Reference) -> Vec<api::Attachment> {
+        self.0.attachments.of(reference)
+    }
+}
+
+fn stopping_error() -> ApiError {
+    ApiError::new(Code::Unavailable, "the host is stopping: try again when it is back")
+}

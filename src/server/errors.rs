@@ -1,0 +1,97 @@
+//! The one place where errors become codes and statuses.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use coppice_device::DeviceError;
+use coppice_engine::{ErrorKind, VolumeError};
+
+use crate::api::frames::FrameError;
+use crate::api::{ApiError, Code, ErrorBody};
+use crate::socket::BindError;
+
+const REJECTION_BYTES_MAX: usize = 64 << 10;
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = match self.code {
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Exists | Code::InUse => StatusCode::CONFLICT,
+            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Damaged | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, Json(ErrorBody { error: self })).into_response()
+    }
+}
+
+/// Gives axum's own refusals, such as an unknown route or bad JSON, the shape of all other errors.
+pub async fn rejection_as_json(response: Response) -> Response {
+    let status = response.status();
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|t| t == "application/json");
+    if is_json || !status.is_client_error() {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), REJECTION_BYTES_MAX).await;
+    let error = match status {
+        StatusCode::NOT_FOUND => ApiError::new(Code::NotFound, "no such route in /v1 of the API"),
+        StatusCode::METHOD_NOT_ALLOWED => {
+            ApiError::new(Code::Invalid, "this route does not take that method")
+        }
+        _ => ApiError::new(Code::Invalid, String::from_utf8_lossy(&text.unwrap_or_default())),
+    };
+    error.into_response()
+}
+
+impl From<coppice_engine::Error> for ApiError {
+    fn from(error: coppice_engine::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::Exists => Code::Exists,
+            ErrorKind::InUse => Code::InUse,
+            ErrorKind::Invalid => Code::Invalid,
+            ErrorKind::NoSpace => Code::NoSpace,
+            ErrorKind::Damaged => Code::Damaged,
+            ErrorKind::Unavailable => Code::Unavailable,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<VolumeError> for ApiError {
+    fn from(error: VolumeError) -> Self {
+        coppice_engine::Error::from(error).into()
+    }
+}
+
+impl From<DeviceError> for ApiError {
+    fn from(error: DeviceError) -> Self {
+        let code = match &error {
+            DeviceError::OutOfRange | DeviceError::Unaligned | DeviceError::ReadOnly => {
+                Code::Invalid
+            }
+            DeviceError::NoSpace => Code::NoSpace,
+            DeviceError::Io(_) => Code::Damaged,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<FrameError> for ApiError {
+    fn from(error: FrameError) -> Self {
+        Self::new(Code::Invalid, error)
+    }
+}
+
+impl From<BindError> for ApiError {
+    fn from(error: BindError) -> Self {
+        let code = match error {
+            BindError::Live(_) => Code::InUse,
+            BindError::NotSocket(_) => Code::Exists,
+            BindError::Io(..) => Code::Invalid,
+        };
+        Self::new(code, error)
+    }
+}

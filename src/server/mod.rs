@@ -1,0 +1,38 @@
+//! The API's routes. They translate HTTP to calls on a [`Host`].
+
+mod errors;
+mod streams;
+mod volumes;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+
+use crate::api::{ApiError, Code};
+use crate::host::Host;
+
+pub fn router(host: Host) -> Router {
+    Router::new()
+        .route("/v1/volumes", get(volumes::list).post(volumes::create))
+        .route("/v1/volumes/{reference}", get(volumes::info).delete(volumes::delete))
+        .route("/v1/volumes/{reference}/checkpoints", post(volumes::checkpoint))
+        .route("/v1/volumes/{reference}/branches", post(volumes::branch))
+        .route("/v1/volumes/{reference}/restore", post(volumes::restore))
+        .route("/v1/volumes/{reference}/resize", post(volumes::resize))
+        .route("/v1/volumes/{reference}/attachments", post(volumes::attach).delete(volumes::detach))
+        .route("/v1/volumes/{reference}/image", get(streams::export).put(streams::import))
+        .route("/v1/volumes/{reference}/diff/{other}", get(streams::diff))
+        .route("/v1/gc", post(volumes::gc))
+        .route("/v1/fsck", post(volumes::fsck))
+        .layer(middleware::from_fn_with_state(host.clone(), run_to_end))
+        .layer(middleware::map_response(errors::rejection_as_json))
+        .with_state(host)
+}
+
+/// hyper drops a handler whose client hangs up, which could leave a change half made.
+async fn run_to_end(State(host): State<Host>, request: Request, next: Next) -> Response {
+    let handler = host.tasks().spawn(next.run(request));
+    handler.await.unwrap_or_else(|panic| ApiError::new(Code::Internal, panic).into_response())
+}

@@ -1,0 +1,179 @@
+//! The routes whose bodies have no bound: import, export and diff.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, BodyDataStream};
+use axum::extract::{Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use coppice_device::BlockDevice;
+use coppice_engine::{BlockVolume, Pinned};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::io::StreamReader;
+
+use super::volumes::Reply;
+use crate::api::frames::{self, HEADER_BYTES, PAYLOAD_BYTES_MAX};
+use crate::api::{self, ApiError, Code, Description, DiffLine, Reference, VolumeName};
+use crate::host::Host;
+
+const STRETCHES_PER_LOOKUP: usize = 1024;
+const DIFF_CHUNK_BYTES: usize = 32 << 10;
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
+
+pub async fn import(
+    State(host): State<Host>,
+    name: Path<VolumeName>,
+    request: Query<api::SizeRequest>,
+    body: Body,
+) -> Reply<Description> {
+    let mut body = body.into_data_stream();
+    let imported = import_from(&host, &name, request.size_bytes, &mut body).await;
+    // Hanging up on a client that is still sending would give it a broken pipe, not our reply.
+    tokio::spawn(tokio::time::timeout(DRAIN_TIME_MAX, async move {
+        while let Some(Ok(_)) = body.next().await {}
+    }));
+    imported.map(Json)
+}
+
+async fn import_from(
+    host: &Host,
+    name: &VolumeName,
+    size_bytes: u64,
+    body: &mut BodyDataStream,
+) -> Result<Description, ApiError> {
+    let staged = host.engine().stage(name, size_bytes).await?;
+    let fill = host.transfer(async {
+        let mut frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
+        while let Some(writes) = frames.next_batch().await? {
+            staged.device().write(&writes).await?;
+        }
+        Ok(())
+    });
+    match fill.await {
+        Ok(()) => Ok(staged.commit().await?),
+        Err(error) => {
+            if let Err(error) = staged.abort().await {
+                tracing::warn!(%name, %error, "cannot discard a failed import before a restart");
+            }
+            Err(error)
+        }
+    }
+}
+
+pub async fn export(
+    State(host): State<Host>,
+    reference: Path<Reference>,
+) -> Result<impl IntoResponse, ApiError> {
+    let pinned = host.engine().pin(&reference).await?;
+    let size_bytes = pinned.device().size_bytes();
+    let (chunks, body) = Chunks::new();
+    tokio::spawn(async move {
+        let sent = host.transfer(send_image(pinned.device(), &chunks)).await;
+        drop(pinned);
+        chunks.finish(sent.map_or_else(|error| frames::error(&error), |()| frames::end())).await;
+    });
+    Ok(([(CONTENT_TYPE, frames::CONTENT_TYPE)], [(api::SIZE_HEADER, size_bytes)], body))
+}
+
+async fn send_image(device: &BlockVolume, chunks: &Chunks) -> Result<(), ApiError> {
+    let mut offset = 0;
+    while offset < device.size_bytes() {
+        let ranges = next_ranges(device, &mut offset).await?;
+        // No read is under way while this waits for the client: a parked one holds up others.
+        chunks.send(read_frames(device, ranges).await?).await?;
+    }
+    Ok(())
+}
+
+/// The stored ranges from `offset` on that fit in one chunk. Moves `offset` past them.
+async fn next_ranges(device: &BlockVolume, offset: &mut u64) -> Result<Vec<Range<u64>>, ApiError> {
+    // Asking about the whole rest of a full disk would walk its map again for every chunk.
+    let near = (device.size_bytes() - *offset).min(PAYLOAD_BYTES_MAX as u64);
+    let mut ranges = Vec::new();
+    for stretch in device.allocation(*offset, near, STRETCHES_PER_LOOKUP).await? {
+        if stretch.is_data {
+            ranges.push(*offset..*offset + stretch.length);
+        }
+        *offset += stretch.length;
+    }
+    if ranges.is_empty() {
+        let next = device.allocation(*offset, device.size_bytes() - *offset, 1).await?;
+        *offset += next.first().filter(|next| !next.is_data).map_or(0, |hole| hole.length);
+    }
+    Ok(ranges)
+}
+
+async fn read_frames(device: &BlockVolume, ranges: Vec<Range<u64>>) -> Result<Bytes, ApiError> {
+    let length = |range: &Range<u64>| (range.end - range.start) as usize;
+    let mut chunk = vec![0; ranges.iter().map(|range| HEADER_BYTES + length(range)).sum()];
+    let mut rest = chunk.as_mut_slice();
+    let mut reads = Vec::new();
+    for range in &ranges {
+        let (header, after) = rest.split_at_mut(HEADER_BYTES);
+        let (payload, after) = after.split_at_mut(length(range));
+        header.copy_from_slice(&frames::data_header(range.start, payload.len()));
+        reads.push(device.read(range.start, payload));
+        rest = after;
+    }
+    futures::future::try_join_all(reads).await?;
+    Ok(chunk.into())
+}
+
+pub async fn diff(
+    State(host): State<Host>,
+    Path((from, to)): Path<(Reference, Reference)>,
+) -> Result<impl IntoResponse, ApiError> {
+    let from = host.engine().pin(&from).await?;
+    let to = host.engine().pin(&to).await?;
+    let (chunks, body) = Chunks::new();
+    tokio::spawn(async move {
+        if let Err(error) = host.until_stopped(send_changes(from, to, &chunks)).await {
+            chunks.finish(json_line(&DiffLine::Failed(api::ErrorBody { error })).into()).await;
+        }
+    });
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], body))
+}
+
+async fn send_changes(from: Pinned, to: Pinned, chunks: &Chunks) -> Result<(), ApiError> {
+    let mut changes = from.changes_to(&to);
+    let mut lines = Vec::new();
+    while let Some(Range { start, end }) = changes.next().await? {
+        let range = api::ChangedRange { offset: start, length: end - start };
+        lines.extend(json_line(&DiffLine::Changed(range)));
+        if lines.len() >= DIFF_CHUNK_BYTES {
+            chunks.send(std::mem::take(&mut lines).into()).await?;
+        }
+    }
+    chunks.send(lines.into()).await
+}
+
+fn json_line(line: &DiffLine) -> Vec<u8> {
+    let mut json = serde_json::to_vec(line).unwrap_or_default();
+    json.push(b'\n');
+    json
+}
+
+/// The sending end of a reply's body. It waits for the client.
+struct Chunks(mpsc::Sender<Bytes>);
+
+impl Chunks {
+    fn new() -> (Self, Body) {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
+        (Self(sender), Body::from_stream(chunks.map(io::Result::Ok)))
+    }
+
+    async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
+        self.0.send(chunk).await.map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
+    }
+
+    async fn finish(self, chunk: Bytes) {
+        // A client that has left needs no last word.
+        let _ = self.send(chunk).await;
+    }
+}

@@ -1,0 +1,92 @@
+//! The routes that take and give JSON.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+
+use crate::api::{self, ApiError, Description, Reference, VolumeName};
+use crate::host::Host;
+
+pub type Reply<T> = Result<Json<T>, ApiError>;
+
+pub async fn list(host: State<Host>) -> Reply<Vec<api::Volume>> {
+    let descriptions = host.engine().list().await?;
+    Ok(Json(descriptions.into_iter().map(|found| with_attachments(&host, found)).collect()))
+}
+
+pub async fn info(host: State<Host>, reference: Path<Reference>) -> Reply<api::Info> {
+    let volume = with_attachments(&host, host.engine().describe(&reference).await?);
+    Ok(Json(api::Info { volume, usage: host.engine().usage(&reference).await? }))
+}
+
+fn with_attachments(host: &Host, description: Description) -> api::Volume {
+    api::Volume { attachments: host.attachments_of(&description.reference), description }
+}
+
+pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Reply<Description> {
+    Ok(Json(host.engine().create(&request.name, request.size_bytes).await?))
+}
+
+pub async fn checkpoint(
+    host: State<Host>,
+    volume: Path<VolumeName>,
+    request: Json<api::LabelRequest>,
+) -> Reply<Description> {
+    host.checkpoint(&volume, &request.label).await.map(Json)
+}
+
+pub async fn branch(
+    host: State<Host>,
+    from: Path<Reference>,
+    request: Json<api::BranchRequest>,
+) -> Reply<Description> {
+    host.branch(&from, &request.name).await.map(Json)
+}
+
+pub async fn restore(
+    host: State<Host>,
+    volume: Path<VolumeName>,
+    request: Json<api::LabelRequest>,
+) -> Reply<Description> {
+    Ok(Json(host.engine().restore(&volume, &request.label).await?))
+}
+
+pub async fn resize(
+    host: State<Host>,
+    volume: Path<VolumeName>,
+    request: Json<api::SizeRequest>,
+) -> Reply<Description> {
+    Ok(Json(host.engine().resize(&volume, request.size_bytes).await?))
+}
+
+pub async fn delete(
+    host: State<Host>,
+    Path(reference): Path<Reference>,
+    request: Query<api::DeleteRequest>,
+) -> Reply<api::Deleted> {
+    host.engine().delete(&reference, request.with_checkpoints).await?;
+    Ok(Json(api::Deleted { deleted: reference }))
+}
+
+pub async fn attach(
+    host: State<Host>,
+    reference: Path<Reference>,
+    Json(request): Json<api::AttachRequest>,
+) -> Reply<api::Attachment> {
+    host.attach(&reference, request).await.map(Json)
+}
+
+pub async fn detach(
+    host: State<Host>,
+    reference: Path<Reference>,
+    request: Query<api::DetachRequest>,
+) -> Reply<Vec<api::Attachment>> {
+    host.detach(&reference, request.socket.as_deref()).await.map(Json)
+}
+
+pub async fn gc(host: State<Host>) -> Reply<api::GcReport> {
+    host.until_stopped(host.engine().gc()).await.map(Json)
+}
+
+pub async fn fsck(host: State<Host>) -> Reply<api::FsckReport> {
+    host.until_stopped(host.engine().fsck()).await.map(Json)
+}

@@ -1,0 +1,16 @@
+//! Tests of the real binary, with real clients. Some mount file systems, so run them as root.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a failure here is a failed test")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod attachments;
+mod images;
+mod nbd_clients;
+mod power_cut;
+mod roots;
+mod serve;
+mod space;
+mod volumes;
