@@ -1,0 +1,42 @@
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Mutex;
+
+use coppice_agent::{Frame, PORT_NAME};
+
+use crate::lock;
+
+/// The virtio-serial port to the host.
+pub struct Port {
+    file: File,
+    sending: Mutex<()>,
+}
+
+impl Port {
+    pub fn open() -> io::Result<Self> {
+        for entry in fs::read_dir("/sys/class/virtio-ports")? {
+            let entry = entry?;
+            if fs::read_to_string(entry.path().join("name"))?.trim_end() == PORT_NAME {
+                let path = Path::new("/dev").join(entry.file_name());
+                let file = File::options().read(true).write(true).open(path)?;
+                return Ok(Self { file, sending: Mutex::new(()) });
+            }
+        }
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Sends a whole frame. It waits while no host is connected.
+    pub fn send(&self, frame: &Frame) {
+        let bytes = frame.encode();
+        let _sending = lock(&self.sending);
+        // A frame cut short makes the host drop the connection and greet again.
+        if let Err(error) = self.file().write_all(&bytes) {
+            eprintln!("cannot write to the host: {error}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The system calls that the standard library lacks. The numbers are those of x86-64 Linux.
+
+use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
+use std::fs::File;
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+pub const MS_RDONLY: c_ulong = 1;
+pub const MS_REMOUNT: c_ulong = 32;
+pub const MS_MOVE: c_ulong = 8192;
+pub const MS_SILENT: c_ulong = 32768;
+pub const SIGKILL: c_int = 9;
+pub const SIGTERM: c_int = 15;
+
+mod c {
+    use super::{c_char, c_int, c_long, c_ulong, c_void};
+
+    #[repr(C)]
+    pub struct PollFd {
+        pub fd: c_int,
+        pub events: i16,
+        pub returned_events: i16,
+    }
+
+    unsafe extern "C" {
+        pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
+        pub safe fn reboot(command: c_int) -> c_int;
+        pub safe fn setsid() -> c_int;
+        pub safe fn sync();
+        pub safe fn tcdrain(fd: c_int) -> c_int;
+        pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
+        pub fn mount(
+            source: *const c_char,
+            target: *const c_char,
+            kind: *const c_char,
+            flags: c_ulong,
+            options: *const c_char,
+        ) -> c_int;
+        pub fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
+        pub fn sethostname(name: *const c_char, length: usize) -> c_int;
+        pub fn syscall(number: c_long, ...) -> c_long;
+        pub fn umount(target: *const c_char) -> c_int;
+        pub fn waitid(id_type: c_int, id: u32, info: *mut c_void, options: c_int) -> c_int;
+        pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+    }
+}
+
+fn check(result: impl Into<c_long>) -> io::Result<()> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub fn mount(source: &str, target: &str, kind: &str, flags: c_ulong) -> io::Result<()> {
+    let (source, target) = (CString::new(source)?, CString::new(target)?);
+    let kind = CString::new(kind)?;
+    // SAFETY: the strings end in NUL and outlive the call, and the options may be null.
+    check(unsafe {
+        c::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, std::ptr::null())
+    })
+}
+
+pub fn unmount(target: &str) -> io::Result<()> {
+    let target = CString::new(target)?;
+    // SAFETY: the string ends in NUL and outlives the call.
+    check(unsafe { c::umount(target.as_ptr()) })
+}
+
+/// Stops all writing to the file system of `file`, and empties its journal.
+pub fn freeze(file: &File) -> io::Result<()> {
+    const FIFREEZE: c_ulong = 0xc004_5877;
+    // SAFETY: this request ignores its argument.
+    check(unsafe { c::ioctl(file.as_raw_fd(), FIFREEZE, 0) })
+}
+
+pub fn sync() {
+    c::sync();
+}
+
+pub fn load_module(file: &File, compressed: bool) -> io::Result<()> {
+    const FINIT_MODULE: c_long = 313;
+    const COMPRESSED_FILE: c_int = 4;
+    let flags = if compressed { COMPRESSED_FILE } else { 0 };
+    // SAFETY: the arguments are an open descriptor, a string that ends in NUL, and flags.
+    check(unsafe { c::syscall(FINIT_MODULE, file.as_raw_fd(), c"".as_ptr(), flags) })
+}
+
+pub fn set_host_name(name: &str) -> io::Result<()> {
+    // SAFETY: the pointer is valid for the length given.
+    check(unsafe { c::sethostname(name.as_ptr().cast(), name.len()) })
+}
+
+pub fn raise_loopback() -> io::Result<()> {
+    const SIOCSIFFLAGS: c_ulong = 0x8914;
+    const IFF_UP: u8 = 1;
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    let mut request = [0; 40];
+    request[..2].copy_from_slice(b"lo");
+    request[16] = IFF_UP;
+    // SAFETY: `request` has the size of a `struct ifreq`: a name of 16 bytes, then the flags.
+    check(unsafe { c::ioctl(socket.as_raw_fd(), SIOCSIFFLAGS, request.as_ptr()) })
+}
+
+pub fn new_session() -> io::Result<()> {
+    check(c::setsid())
+}
+
+/// Signals a process, a group (negative) or every other process (-1), if there is any.
+pub fn signal(target: c_int, signal: c_int) {
+    c::kill(target, signal);
+}
+
+/// Returns when a child can be reaped, or at once if there is no child.
+pub fn wait_for_any_exit() {
+    const WEXITED_WNOWAIT: c_int = 0x0100_0004;
+    let mut info = [0_u64; 16];
+    // SAFETY: `info` has the size and alignment of a `siginfo_t`.
+    unsafe { c::waitid(0, 0, info.as_mut_ptr().cast(), WEXITED_WNOWAIT) };
+}
+
+/// Reaps a child that has ended, without waiting. Fails if there is no child at all.
+pub fn reap() -> io::Result<Option<(c_int, ExitStatus)>> {
+    const WNOHANG: c_int = 1;
+    let mut status = 0;
+    // SAFETY: `status` is a writable integer.
+    let pid = unsafe { c::waitpid(-1, &raw mut status, WNOHANG) };
+    check(pid)?;
+    Ok((pid > 0).then(|| (pid, ExitStatus::from_raw(status))))
+}
+
+/// Waits until a read would not block on one of the two, and tells whether `second` is such.
+pub fn wait_readable(first: &impl AsRawFd, second: &impl AsRawFd) -> io::Result<bool> {
+    const POLLIN: i16 = 1;
+    let mut fds = [first.as_raw_fd(), second.as_raw_fd()].map(|fd| c::PollFd {
+        fd,
+        events: POLLIN,
+        returned_events: 0,
+    });
+    // SAFETY: the pointer is valid for the two entries.
+    check(unsafe { c::poll(fds.as_mut_ptr(), 2, -1) })?;
+    Ok(fds[1].returned_events != 0)
+}
+
+pub fn unread_bytes(pipe: &impl AsRawFd) -> io::Result<u64> {
+    const FIONREAD: c_ulong = 0x541b;
+    let mut count = 0_u32;
+    // SAFETY: this request writes one 32-bit integer.
+    check(unsafe { c::ioctl(pipe.as_raw_fd(), FIONREAD, &raw mut count) })?;
+    Ok(count.into())
+}
+
+/// Resets the machine once the console has been written. The VMM exits on a reset.
+pub fn end_machine() {
+    const RESTART: c_int = 0x0123_4567;
+    c::tcdrain(io::stderr().as_raw_fd());
+    c::reboot(RESTART);
+}

@@ -1,0 +1,99 @@
+//! QEMU's command line. It runs in the sandbox's folder and names files relative to it, so no
+//! path of the user's enters an option string or has to fit a socket address.
+
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+
+use coppice_agent::{NAME_PARAMETER, PORT_NAME};
+use tokio::process::{Child, Command};
+
+use crate::console::Console;
+use crate::error::failed_to;
+use crate::settings::MIB;
+use crate::{Accelerator, Error, Machine};
+
+/// Where, in a sandbox's folder, the root disk must be served over vhost-user.
+pub const DISK_SOCKET: &str = "disk.sock";
+pub(crate) const AGENT_SOCKET: &str = "agent.sock";
+pub(crate) const INITRAMFS: &str = "initramfs";
+pub(crate) const PID_FILE: &str = "qemu.pid";
+
+const PROGRAM: &str = "qemu-system-x86_64";
+/// Each costs the host process a thread.
+const DISK_QUEUES_MAX: u64 = 4;
+/// A panic or reboot resets the machine, which ends QEMU. The timer check fails on a busy host.
+const KERNEL_PARAMETERS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
+
+/// A machine with no devices, whose agent only says that it ran.
+pub(crate) fn probe(folder: &Path, machine: &Machine) -> Command {
+    let mut command = bare(folder, machine);
+    command.args(["-append", KERNEL_PARAMETERS]).kill_on_drop(true);
+    command
+}
+
+pub(crate) fn sandbox(
+    folder: &Path,
+    machine: &Machine,
+    host_name: &str,
+    cycles_khz: u128,
+) -> Command {
+    let mut parameters = format!("{KERNEL_PARAMETERS} {NAME_PARAMETER}={host_name}");
+    if machine.accelerator == Accelerator::Tcg {
+        parameters += &format!(" tsc_early_khz={cycles_khz} tsc=reliable");
+    }
+    let queues = machine.cpus.min(DISK_QUEUES_MAX);
+    let mut command = bare(folder, machine);
+    command
+        .args(["-append", &parameters])
+        .args(["-chardev", &format!("socket,id=disk,path={DISK_SOCKET},reconnect-ms=100")])
+        .args(["-device", &format!("vhost-user-blk-pci,chardev=disk,num-queues={queues}")])
+        .args(["-chardev", &format!("socket,id=agent,path={AGENT_SOCKET},server=on,wait=off")])
+        .args(["-device", "virtio-serial-pci,max_ports=2"])
+        .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")]);
+    command
+}
+
+fn bare(folder: &Path, machine: &Machine) -> Command {
+    let memory = format!("{}M", machine.memory_bytes / MIB);
+    let mut command = Command::new(PROGRAM);
+    command
+        .current_dir(folder)
+        .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
+        .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"])
+        .args(["-pidfile", PID_FILE])
+        .args(["-machine", "microvm,pcie=on,rtc=on,memory-backend=memory"])
+        .args(["-object", &format!("memory-backend-memfd,id=memory,size={memory},share=on")])
+        .args(["-m", &memory, "-smp", &machine.cpus.to_string()])
+        .args(match machine.accelerator {
+            Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            Accelerator::Tcg => ["-accel", "tcg", "-cpu", "max,la57=off"],
+        })
+        .args(["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"])
+        .args(["-initrd", INITRAMFS, "-kernel"])
+        .arg(&machine.kernel);
+    command
+}
+
+pub(crate) fn spawn(mut command: Command) -> Result<(Child, Console), Error> {
+    let pipe = io::pipe().and_then(|(reader, writer)| {
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        Console::record(reader)
+    });
+    let console = pipe.map_err(failed_to("open the sandbox's console"))?;
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    // SAFETY: `detach` makes only async-signal-safe calls, and allocates nothing.
+    unsafe { command.pre_exec(detach) };
+    let child = command.spawn().map_err(|source| Error::NoQemu { program: PROGRAM, source })?;
+    Ok((child, console))
+}
+
+/// Puts QEMU out of reach of this terminal's signals, and keeps from it the descriptors that
+/// libraries leave inheritable: among them may be another guest's memory.
+fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    // SAFETY: with this flag the call closes nothing before exec, and it takes no pointer.
+    let result =
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

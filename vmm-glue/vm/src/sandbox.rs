@@ -1,0 +1,185 @@
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coppice_agent::Kind;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use crate::console::Console;
+use crate::error::failed_to;
+use crate::kernel::Kernel;
+use crate::link::{Channel, Link};
+use crate::settings::MIB;
+use crate::vmm::Vmm;
+use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, initramfs, qemu};
+
+/// Covers the folder's layout and the frames of the agent that runs there.
+const FORMAT_VERSION: u32 = 1;
+const RECORD: &str = "sandbox.json";
+const COMMANDS_MAX: usize = 64;
+const BOOT_WAIT: Duration = Duration::from_secs(120);
+const GREETING_WAIT: Duration = Duration::from_secs(60);
+const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Written before QEMU starts. It is not synced, since no QEMU survives the loss of the page cache.
+#[derive(Serialize, Deserialize)]
+struct Record<M> {
+    version: u32,
+    machine: M,
+}
+
+/// A running guest. Dropping this leaves it running.
+pub struct Sandbox {
+    folder: File,
+    machine: Machine,
+    vmm: Vmm,
+    /// Only the process that started QEMU has its output.
+    console: Mutex<Option<Console>>,
+    link: Mutex<Option<Link>>,
+    slots: Arc<Semaphore>,
+}
+
+impl Sandbox {
+    /// Starts QEMU in `folder`, where [`crate::DISK_SOCKET`] already listens. The guest's
+    /// `host_name` is of letters, digits and hyphens. Follow this with [`Self::booted`].
+    pub async fn launch(
+        folder: &Path,
+        host_name: &str,
+        settings: &Settings,
+        probe: &KvmProbe,
+    ) -> Result<Self, Error> {
+        settings.check()?;
+        let cycles_khz = cycles::kilohertz().await?;
+        let kernel = Kernel::find(Path::new("/"), settings)?;
+        initramfs::write(&folder.join(qemu::INITRAMFS), &kernel.modules)
+            .map_err(failed_to("assemble the sandbox's initramfs"))?;
+        let accelerator = match settings.accelerator {
+            Some(chosen) => chosen,
+            None => probe.best(folder, &kernel.image).await?,
+        };
+        let (cpus, memory_bytes) = (settings.cpus, settings.memory_bytes.next_multiple_of(MIB));
+        let machine = Machine { cpus, memory_bytes, accelerator, kernel: kernel.image };
+        serde_json::to_vec(&Record { version: FORMAT_VERSION, machine: &machine })
+            .map_err(Into::into)
+            .and_then(|json| fs::write(folder.join(RECORD), json))
+            .map_err(failed_to("record the sandbox"))?;
+        let opened = open(folder)?;
+        let (child, console) = qemu::spawn(qemu::sandbox(folder, &machine, host_name, cycles_khz))?;
+        let vmm = Vmm::of_child(child).map_err(failed_to("watch QEMU"))?;
+        Ok(Self::new(opened, machine, vmm, Some(console)))
+    }
+
+    /// Takes over the guest that an earlier process left in `folder`, if it still runs.
+    pub async fn adopt(folder: &Path) -> Result<Option<Self>, Error> {
+        let found = Vmm::find(folder).map_err(failed_to("find the sandbox's QEMU"))?;
+        let Some(vmm) = found else { return Ok(None) };
+        let path = folder.join(RECORD);
+        if !path.exists() {
+            // This is a KVM probe, which has no disk.
+            vmm.kill().await;
+            return Ok(None);
+        }
+        let action = format!("read {}", path.display());
+        let json = fs::read(&path).map_err(failed_to(&action))?;
+        let Record::<serde_json::Value> { version, machine } =
+            serde_json::from_slice(&json).map_err(failed_to(&action))?;
+        if version > FORMAT_VERSION {
+            return Err(Error::NewerFormat { path, version });
+        }
+        let machine = serde_json::from_value(machine).map_err(failed_to(action))?;
+        Ok(Some(Self::new(open(folder)?, machine, vmm, None)))
+    }
+
+    fn new(folder: File, machine: Machine, vmm: Vmm, console: Option<Console>) -> Self {
+        let slots = Arc::new(Semaphore::new(COMMANDS_MAX));
+        Self { folder, machine, vmm, console: console.into(), link: Mutex::default(), slots }
+    }
+
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// QEMU's, for display.
+    pub fn pid(&self) -> u32 {
+        self.vmm.pid()
+    }
+
+    /// Returns when commands can run. If that fails, QEMU has ended.
+    pub async fn booted(&self) -> Result<(), Error> {
+        let mut console = self.console.lock().await;
+        let silence = match self.channel(BOOT_WAIT).await {
+            Ok(_) => return Ok(()),
+            Err(Error::Silent) => format!(" within {} s", BOOT_WAIT.as_secs()),
+            Err(_) => String::new(),
+        };
+        self.vmm.kill().await;
+        Err(Error::Boot { console: silence + &last_words(console.take()).await })
+    }
+
+    pub async fn session(&self) -> Result<Session, Error> {
+        let slot = self.slots.clone().try_acquire_owned().map_err(|_| Error::Busy(COMMANDS_MAX))?;
+        Ok(Session { channel: self.channel(GREETING_WAIT).await?, _slot: slot })
+    }
+
+    /// Has the guest write its file systems to the disk.
+    pub async fn flush(&self, patience: Duration) -> Result<(), Error> {
+        self.ask(Kind::Sync, patience).await
+    }
+
+    /// Ends the guest, by force after `patience`. Tells whether its root was left clean.
+    pub async fn stop(&self, patience: Duration) -> bool {
+        let clean = self.ask(Kind::Shutdown, patience).await.is_ok();
+        self.vmm.kill().await;
+        clean
+    }
+
+    /// Waits for QEMU to end for any reason, and gives the last lines of the console.
+    pub async fn ended(&self) -> String {
+        self.vmm.ended().await;
+        last_words(self.console.lock().await.take()).await
+    }
+
+    async fn ask(&self, kind: Kind, patience: Duration) -> Result<(), Error> {
+        let answer = async { self.channel(patience).await?.ask(kind).await };
+        timeout(patience, answer).await.map_err(|_| Error::Silent)?
+    }
+
+    /// Connects to the agent first, if no connection stands.
+    async fn channel(&self, patience: Duration) -> Result<Channel, Error> {
+        // A path through the open folder fits a socket address, however long the folder's own is.
+        let socket = format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), qemu::AGENT_SOCKET);
+        let connect = async {
+            let mut link = self.link.lock().await;
+            loop {
+                if let Some(Ok(channel)) = link.as_ref().map(Link::channel) {
+                    return channel;
+                }
+                let greeted = async { Link::greet(UnixStream::connect(&socket).await?).await };
+                *link = greeted.await.ok();
+                if link.is_none() {
+                    sleep(CONNECT_INTERVAL).await;
+                }
+            }
+        };
+        tokio::select! {
+            channel = timeout(patience, connect) => channel.map_err(|_| Error::Silent),
+            () = self.vmm.ended() => Err(Error::Disconnected),
+        }
+    }
+}
+
+fn open(folder: &Path) -> Result<File, Error> {
+    File::open(folder).map_err(failed_to(format!("open {}", folder.display())))
+}
+
+async fn last_words(console: Option<Console>) -> String {
+    match console {
+        Some(console) => console.last_words().await,
+        None => String::new(),
+    }
+}
