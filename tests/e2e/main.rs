@@ -13,4 +13,5 @@ mod power_cut;
 mod roots;
 mod serve;
 mod space;
+mod vhost_user;
 mod volumes;
