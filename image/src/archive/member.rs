@@ -55,8 +55,11 @@ impl<R: Read> Members<R> {
         let mut records = self.global_records.clone();
         let (mut long_path, mut long_link) = (None, None);
         while let Some(header) = self.next_header()? {
-            self.begin_payload(header.entry_size()?)?;
-            match header.entry_type().as_byte() {
+            let flag = header.as_old().linkflag[0];
+            // Some writers give these a size, or leave it blank, but none gives them data.
+            let is_header_only = matches!(flag, b'1'..=b'6' | b'V');
+            self.begin_payload(if is_header_only { 0 } else { header.entry_size()? })?;
+            match flag {
                 b'L' => long_path = Some(self.read_name()?),
                 b'K' => long_link = Some(self.read_name()?),
                 b'x' | b'X' => records.parse(&self.read_extension()?)?,
@@ -67,12 +70,9 @@ impl<R: Read> Members<R> {
                 }
                 // The archive's label.
                 b'V' => {}
-                flag => {
+                _ => {
                     let gnu_map = if flag == b'S' { self.read_map(&header)? } else { Vec::new() };
-                    if (b'1'..=b'6').contains(&flag) {
-                        // Some writers give these a size, but none gives them data.
-                        self.begin_payload(0)?;
-                    } else if let Some(size) = records.number("size")? {
+                    if let Some(size) = records.number("size")?.filter(|_| !is_header_only) {
                         self.begin_payload(size)?;
                     }
                     let path = records.get("GNU.sparse.name").or(records.get("path"));
