@@ -1,0 +1,47 @@
+# Everything uses the release profile, so each crate is compiled once and the tests run what ships.
+
+SHELL := bash
+ROCKSDB_VERSION := 11.8.1
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/coppice
+
+# Compiling RocksDB takes over 20 minutes on 2 cores, so conda-forge's build stands in for it where
+# micromamba is present. `make MICROMAMBA=` compiles it anyway.
+MICROMAMBA ?= $(shell command -v micromamba)
+ifeq ($(ROCKSDB_LIB_DIR),)
+ifneq ($(MICROMAMBA),)
+export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-$(ROCKSDB_VERSION)
+export ROCKSDB_STATIC := 1
+FETCH_ROCKSDB := [ -d "$$ROCKSDB_LIB_DIR" ] || scripts/prebuilt-rocksdb $(ROCKSDB_VERSION) "$$ROCKSDB_LIB_DIR"
+endif
+endif
+
+.PHONY: build test lint bench soak demo setup setup-build
+.NOTPARALLEL:
+
+build: setup-build
+	cargo build --release --locked
+
+test: setup
+	cargo test --release --locked --workspace
+
+lint: setup-build
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+bench: setup
+	cargo bench --locked
+
+soak: setup
+	cargo run --release --locked -p coppice-sim -- --seeds 10000
+	COPPICE_POWER_CUTS=200 cargo test --release --locked --test e2e power_cut
+
+demo: setup build
+	scripts/demo "$${CARGO_TARGET_DIR:-target}/release/coppice"
+
+# What the tests, the benchmark and the demo need.
+setup: setup-build
+	scripts/install-packages all
+
+setup-build:
+	scripts/install-packages build
+	$(FETCH_ROCKSDB)
