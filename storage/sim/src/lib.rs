@@ -1,0 +1,16 @@
+//! Runs the production engine in a simulated world, the same way each time for a given seed.
+//!
+//! The [`world`] is a disk and a catalog that are slow, fail and crash. The `workload` uses the
+//! engine as clients do, and holds each answer against the `model`. A broken promise is a panic.
+
+mod dice;
+mod model;
+mod plan;
+mod run;
+mod totals;
+mod workload;
+pub mod world;
+
+pub use dice::Dice;
+pub use run::{Failure, run_seed, run_seeds, trace_seed};
+pub use totals::Totals;

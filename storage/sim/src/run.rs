@@ -1,0 +1,125 @@
+//! One seed: several lives of the engine's process, and an audit at the end of the last.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use parking_lot::Mutex;
+
+use crate::model::Model;
+use crate::workload::Workload;
+use crate::world::{Crash, World};
+use crate::{Dice, Totals, plan};
+
+/// A soak stops after this many.
+const FAILURES_MAX: usize = 10;
+
+#[derive(Debug, thiserror::Error)]
+#[error("seed {seed} failed (see it with --first-seed {seed} --trace): {what}")]
+pub struct Failure {
+    pub seed: u64,
+    pub what: String,
+}
+
+thread_local! {
+    /// The panics of the seed that this thread runs. Tokio hides those of tasks that nobody awaits.
+    static PANICS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+pub fn run_seed(seed: u64) -> Result<Totals, Failure> {
+    run_caught(seed, false).1
+}
+
+/// Also returns a line for every step of the world and every operation of the workload.
+pub fn trace_seed(seed: u64) -> (String, Result<Totals, Failure>) {
+    run_caught(seed, true)
+}
+
+pub fn run_seeds(seeds: Range<u64>, threads: usize) -> (Totals, Vec<Failure>) {
+    let (seeds, results) = (Mutex::new(seeds), Mutex::new((Totals::default(), Vec::new())));
+    let next = || seeds.lock().next().filter(|_| results.lock().1.len() < FAILURES_MAX);
+    let work = || {
+        for outcome in std::iter::from_fn(next).map(run_seed) {
+            match outcome {
+                Ok(totals) => results.lock().0.add(&totals),
+                Err(failure) => results.lock().1.push(failure),
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    results.into_inner()
+}
+
+fn run_caught(seed: u64, is_traced: bool) -> (String, Result<Totals, Failure>) {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            PANICS.with_borrow_mut(|panics| match panics {
+                Some(panics) => panics.push(info.to_string()),
+                None => usual(info),
+            });
+        }));
+    });
+    let dice = Dice::new(seed);
+    let world = World::new(dice.seed(), plan::limits(&dice), plan::climate(&dice));
+    if is_traced {
+        world.weather.start_trace();
+    }
+    PANICS.set(Some(Vec::new()));
+    _ = panic::catch_unwind(AssertUnwindSafe(|| run(&world, &dice)));
+    let outcome = match PANICS.take().into_iter().flatten().next() {
+        Some(what) => Err(Failure { seed, what }),
+        None => Ok(world.weather.totals()),
+    };
+    (world.weather.take_trace(), outcome)
+}
+
+fn run(world: &World, dice: &Dice) {
+    let (model, weather) = (RefCell::new(Model::default()), &world.weather);
+    let start = async || Workload::start(|| world.open_engine(), &model, weather, dice).await;
+    for _ in 0..dice.within(1..=6) {
+        // An early crash falls into the recovery from the one before.
+        weather.crash_after(dice.within(0..dice.one_of([100, 1000, 4000])));
+        world.live(async {
+            let workload = start().await;
+            workload.run(dice.within(10..160)).await;
+            if dice.one_in(3) {
+                workload.shut_down().await;
+            }
+        });
+        world.restart(dice.one_of([Crash::Process, Crash::Power]));
+        model.borrow_mut().crashed(weather.harm());
+        if dice.one_in(8) {
+            world.counts.wipe();
+            weather.count("faults", "counts wiped");
+        }
+    }
+    let audit = async |workload: Workload<'_>| {
+        workload.audit_contents().await;
+        workload.audit_space(|| world.disk.footprint()).await;
+        workload.delete_everything().await;
+        world.assert_empty().await;
+    };
+    let restarts = world.live(async {
+        let workload = start().await;
+        workload.run(dice.within(0..100)).await;
+        weather.calm();
+        workload.audit_service().await;
+        // A restart would hide some leaks. But only with the cache gone do reads meet all damage.
+        let restarts = weather.harm().is_damaged || dice.one_in(3);
+        if restarts {
+            workload.shut_down().await
+        } else {
+            audit(workload).await
+        }
+        restarts
+    });
+    if restarts == Some(true) {
+        world.restart(Crash::Power);
+        model.borrow_mut().crashed(weather.harm());
+        world.live(async { audit(start().await).await });
+    }
+    weather.count("seeds", weather.harm().name());
+}

@@ -1,0 +1,96 @@
+//! All that surrounds the engine, and outlives its process.
+
+mod climate;
+mod disk;
+mod store;
+mod weather;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coppice_catalog::Catalog;
+use coppice_engine::{Engine, Error, Limits, Parts};
+use coppice_log::MasterKey;
+use coppice_runtime::Runtime;
+use futures::future::{Either, select};
+
+pub use climate::{Climate, Fault, Harm, Step};
+pub use disk::{Footprint, SimulatedDisk};
+pub use store::SimulatedStore;
+pub use weather::{Pause, Weather};
+
+/// In simulated time. A process that lives longer has hung.
+const LIFE_MAX: Duration = Duration::from_secs(3 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crash {
+    /// The disk's cache stays.
+    Process,
+    Power,
+}
+
+pub struct World {
+    pub weather: Weather,
+    pub disk: SimulatedDisk,
+    pub catalog: SimulatedStore,
+    pub counts: SimulatedStore,
+    limits: Limits,
+}
+
+impl World {
+    pub fn new(seed: u64, limits: Limits, climate: Climate) -> Self {
+        let weather = Weather::new(seed, climate);
+        Self {
+            disk: SimulatedDisk::new(weather.clone()),
+            catalog: SimulatedStore::new(weather.clone(), "catalog"),
+            counts: SimulatedStore::new(weather.clone(), "counts"),
+            weather,
+            limits,
+        }
+    }
+
+    /// Runs one process on a paused clock, and ends all its tasks. `None` if it crashed first.
+    #[expect(clippy::expect_used, reason = "a failure of the simulation is a panic")]
+    pub fn live<T>(&self, process: impl Future<Output = T>) -> Option<T> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = builder.enable_time().start_paused(true).build().expect("it needs no I/O");
+        runtime.block_on(async {
+            self.weather.begin_life();
+            let process = tokio::time::timeout(LIFE_MAX, process);
+            match select(pin!(self.weather.crashed()), pin!(process)).await {
+                Either::Left(_) => None,
+                Either::Right((outcome, _)) => Some(outcome.expect("the engine has hung")),
+            }
+        })
+    }
+
+    /// What happens between two lives.
+    pub fn restart(&self, crash: Crash) {
+        self.weather.end_life(crash);
+        if crash == Crash::Power {
+            self.disk.cut_power();
+        }
+    }
+
+    pub async fn open_engine(&self) -> Result<Engine, Error> {
+        Engine::open(Parts {
+            runtime: Runtime::seeded(self.weather.dice().seed()),
+            disk: Arc::new(self.disk.clone()),
+            catalog: Catalog::new(Arc::new(self.catalog.clone())),
+            counts: Catalog::new(Arc::new(self.counts.clone())),
+            master_key: MasterKey::new([7; 32]),
+            limits: self.limits.clone(),
+        })
+        .await
+    }
+
+    /// Checks that no more is stored than an installation needs before its first volume.
+    pub async fn assert_empty(&self) {
+        assert_eq!(self.disk.footprint().files, 0, "files are left");
+        let lasting = ["installation/", "next-id/", "complete/", "scrubbed/"];
+        let mut keys = [self.catalog.keys().await, self.counts.keys().await].concat();
+        keys.retain(|key| !lasting.contains(&key.as_str()));
+        assert!(keys.is_empty(), "rows are left: {keys:?}");
+    }
+}
