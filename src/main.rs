@@ -7,6 +7,7 @@ mod host;
 mod server;
 mod signals;
 mod socket;
+mod vm;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -134,6 +134,9 @@ pub enum ClientCommand {
         #[arg(long)]
         socket: Option<PathBuf>,
     },
+    /// Run microVM sandboxes on volumes
+    #[command(subcommand)]
+    Vm(crate::vm::Command),
     /// Give unused space back now
     Gc,
     /// Verify every checksum and refcount; exit 0 only if all hold

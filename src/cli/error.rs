@@ -13,6 +13,10 @@ pub enum CliError {
     Serve(#[from] ServeError),
     #[error(transparent)]
     Image(#[from] coppice_image::Error),
+    #[error(transparent)]
+    Sandbox(#[from] coppice_vm::Error),
+    #[error("the command printed over {0}, so it was killed: run it without --json")]
+    CaptureFull(String),
     #[error("there is no home directory to keep data in: give --data or set COPPICE_DATA")]
     NoDataDirectory,
     #[error("{0} is a volume: name one of its checkpoints, as {0}@LABEL")]

@@ -5,7 +5,7 @@ mod error;
 mod export;
 mod import;
 pub mod output;
-mod report;
+pub mod report;
 pub mod size;
 mod tree;
 
@@ -117,6 +117,7 @@ async fn run_client(
             let detached = client.detach(&reference, socket).await?;
             output.show(&detached, format_args!("detached {reference}"))?;
         }
+        ClientCommand::Vm(command) => return crate::vm::run(command, client, output).await,
         ClientCommand::Gc => {
             let spinner = progress("reclaiming", Measure::Time);
             let reclaimed = client.gc().await?;

@@ -15,9 +15,10 @@ use tokio_util::task::TaskTracker;
 
 use self::attachments::Attachments;
 use crate::api::{self, ApiError, Code, Description, Label, Reference, VolumeName};
+use crate::vm::Sandboxes;
 
 /// Imports and exports at once. Each holds a few MiB; the others wait their turn.
-const TRANSFERS_MAX: usize = 8;
+const TRANSFERS_MAX: usize = 4;
 
 #[derive(Clone)]
 pub struct Host(Arc<Shared>);
@@ -26,6 +27,7 @@ struct Shared {
     engine: Engine,
     directory: PathBuf,
     attachments: Attachments,
+    sandboxes: Sandboxes,
     transfers: Semaphore,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -35,14 +37,17 @@ impl Host {
     /// Returns when every attachment serves again or is marked as failed.
     async fn open(engine: Engine, directory: PathBuf) -> Result<Self, ApiError> {
         let attachments = Attachments::recover(engine.clone()).await?;
-        Ok(Self(Arc::new(Shared {
+        let host = Self(Arc::new(Shared {
             engine,
+            sandboxes: Sandboxes::new(&directory),
             directory,
             attachments,
             transfers: Semaphore::new(TRANSFERS_MAX),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-        })))
+        }));
+        crate::vm::recover(&host).await?;
+        Ok(host)
     }
 
     pub fn engine(&self) -> &Engine {
@@ -52,6 +57,10 @@ impl Host {
     /// The data directory, as an absolute path.
     pub fn directory(&self) -> &Path {
         &self.0.directory
+    }
+
+    pub fn sandboxes(&self) -> &Sandboxes {
+        &self.0.sandboxes
     }
 
     /// Fires when the host is told to stop.
@@ -90,6 +99,7 @@ impl Host {
         volume: &VolumeName,
         label: &Label,
     ) -> Result<Description, ApiError> {
+        self.sandboxes().flush(volume).await;
         Ok(self.engine().checkpoint(volume, label).await?)
     }
 
@@ -98,6 +108,9 @@ impl Host {
         from: &Reference,
         name: &VolumeName,
     ) -> Result<Description, ApiError> {
+        if from.label.is_none() {
+            self.sandboxes().flush(&from.volume).await;
+        }
         Ok(self.engine().branch(from, name).await?)
     }
 

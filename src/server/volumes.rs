@@ -80,6 +80,7 @@ pub async fn detach(
     reference: Path<Reference>,
     request: Query<api::DetachRequest>,
 ) -> Reply<Vec<api::Attachment>> {
+    host.sandboxes().guard_disk(&reference, request.socket.as_deref())?;
     host.detach(&reference, request.socket.as_deref()).await.map(Json)
 }
 

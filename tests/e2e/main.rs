@@ -14,4 +14,7 @@ mod roots;
 mod serve;
 mod space;
 mod vhost_user;
+mod vm_disks;
+mod vm_exec;
+mod vm_life;
 mod volumes;

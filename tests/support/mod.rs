@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod api;
+mod guest;
 mod host;
 mod mount;
 mod nbd;
@@ -13,6 +14,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use api::Api;
+pub use guest::Guests;
 pub use host::Host;
 pub use mount::LoopMount;
 pub use nbd::{Nbd, NbdCommand};
