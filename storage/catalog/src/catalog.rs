@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use coppice_runtime::Runtime;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
@@ -9,9 +10,13 @@ use crate::{CatalogError, Key, Row, Store, Table, Transaction};
 
 /// The lowest id that nobody has been given.
 const NEXT_ID: Table<(), u64> = Table::new("next-id");
+const INSTALLATION_ID: Table<(), InstallationId> = Table::new("installation-id");
 const IDS_PER_LEASE: u64 = 256;
 /// Keeps a transaction within what any store accepts.
 const CHANGES_PER_TRANSACTION_MAX: usize = 64;
+
+/// Tells the files of one installation from another's, on a node or in a bucket.
+pub type InstallationId = [u8; 16];
 
 /// Typed access to a [`Store`].
 #[derive(Clone)]
@@ -78,6 +83,16 @@ impl Catalog {
     /// Differs from an earlier answer if anything may have changed since.
     pub async fn revision(&self) -> Result<u64, CatalogError> {
         self.store.revision().await
+    }
+
+    /// Made by whoever first asks.
+    pub async fn installation_id(&self, runtime: &Runtime) -> Result<InstallationId, CatalogError> {
+        loop {
+            if let Some(id) = self.get(&INSTALLATION_ID, &()).await? {
+                return Ok(id);
+            }
+            self.commit(INSTALLATION_ID.insert(&(), &runtime.random_bytes())).await?;
+        }
     }
 
     /// A number above zero that this installation has never used and will never use again.

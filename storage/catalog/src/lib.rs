@@ -8,7 +8,7 @@ mod rocks;
 mod store;
 mod table;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, InstallationId};
 pub use error::CatalogError;
 pub use memory::MemoryStore;
 pub use rocks::RocksStore;

@@ -91,3 +91,9 @@ impl DerefMut for FileBuffer {
         &mut self.storage[self.start..][..self.length]
     }
 }
+
+impl AsRef<[u8]> for FileBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

@@ -1,126 +1,232 @@
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use coppice_catalog::Catalog;
-use coppice_disk::Disk;
-use coppice_log::{MasterKey, Segments};
+use coppice_log::store::{DiskStore, SegmentStore};
+use coppice_log::{MasterKey, Segments, Stores};
 use coppice_reclaim::Reclaimer;
 use coppice_runtime::{Budget, Runtime};
-use coppice_volume::Volumes;
+use coppice_volume::{Hosts, SoleHost, Volumes};
 use tokio::task::JoinHandle;
 
+use crate::cluster::Cluster;
+use crate::command::Command;
 use crate::{
-    Attachment, BlockVolume, Description, Error, FsckReport, GcReport, Label, Limits, Pinned,
-    Reference, Staged, Usage, VolumeName, installation,
+    Attachment, BlockVolume, Description, Error, FsckReport, GcReport, Label, Parts, Pinned,
+    Reference, Staged, Storage, Usage, VolumeError, VolumeName, installation,
 };
 
-/// All that the engine takes from its surroundings.
-pub struct Parts {
-    pub runtime: Runtime,
-    pub disk: Arc<dyn Disk>,
-    pub catalog: Catalog,
-    /// For reference counts, which can be rebuilt.
-    pub counts: Catalog,
-    pub master_key: MasterKey,
-    pub limits: Limits,
-}
-
 #[derive(Clone)]
-pub struct Engine {
-    volumes: Volumes,
-    reclaimer: Reclaimer,
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub volumes: Volumes,
+    pub reclaimer: Reclaimer,
+    pub cluster: Option<Arc<Cluster>>,
+    master_key: MasterKey,
     buffers: Budget,
-    background: Arc<Background>,
-    directory_lock: Option<Arc<File>>,
+    background: Vec<JoinHandle<()>>,
+    pub directory_lock: OnceLock<File>,
 }
 
-struct Background([JoinHandle<()>; 2]);
-
-impl Background {
-    fn stop(&self) {
-        self.0.iter().for_each(JoinHandle::abort);
-    }
-}
-
-impl Drop for Background {
+impl Drop for Shared {
     fn drop(&mut self) {
-        self.stop();
+        self.background.iter().for_each(JoinHandle::abort);
     }
-}
-
-/// Commands run on the engine's own tasks, so that they finish even if the caller goes away.
-macro_rules! commands {
-    ($($(#[$doc:meta])* $part:ident.$name:ident($($borrowed:ident: &$type:ty),* $(; $($copied:ident: $plain:ty),*)?) -> $output:ty;)*) => {
-        impl Engine {$(
-            $(#[$doc])*
-            pub async fn $name(&self, $($borrowed: &$type,)* $($($copied: $plain),*)?) -> Result<$output, Error> {
-                let part = self.$part.clone();
-                $(let $borrowed = $borrowed.to_owned();)*
-                let command = async move { part.$name($(&$borrowed,)* $($($copied),*)?).await };
-                Ok(self.volumes.segments().runtime().complete(command).await?)
-            }
-        )*}
-    };
-}
-
-commands! {
-    /// The size is rounded up to whole sectors.
-    volumes.create(name: &VolumeName; size_bytes: u64) -> Description;
-    /// A volume that nobody sees until it is committed.
-    volumes.stage(name: &VolumeName; size_bytes: u64) -> Staged;
-    volumes.checkpoint(name: &VolumeName, label: &Label) -> Description;
-    volumes.branch(source: &Reference, name: &VolumeName) -> Description;
-    /// Returns the checkpoint that keeps the state which the volume leaves.
-    volumes.restore(name: &VolumeName, label: &Label) -> Description;
-    volumes.delete(reference: &Reference; with_checkpoints: bool) -> ();
-    volumes.resize(name: &VolumeName; size_bytes: u64) -> Description;
-    volumes.list() -> Vec<Description>;
-    volumes.describe(reference: &Reference) -> Description;
-    /// A state that stays readable until it is dropped.
-    volumes.pin(reference: &Reference) -> Pinned;
-    volumes.attach(reference: &Reference, endpoint: &str; read_only: bool) -> (Attachment, BlockVolume);
-    volumes.attachments() -> Vec<Attachment>;
-    /// Fails with [`crate::VolumeError::WritesLost`] if completed writes may be gone.
-    volumes.reattach(attachment: &Attachment) -> BlockVolume;
-    /// Call it once the front end has stopped.
-    volumes.detach(attachment: &Attachment) -> ();
-    reclaimer.usage(reference: &Reference) -> Usage;
-    reclaimer.gc() -> GcReport;
-    reclaimer.fsck() -> FsckReport;
 }
 
 impl Engine {
     pub async fn open(parts: Parts) -> Result<Self, Error> {
-        let Parts { runtime, disk, catalog, counts, master_key, limits } = parts;
-        installation::join(&catalog, &*disk, &master_key).await?;
-        let segments = Segments::new(runtime.clone(), disk, catalog, master_key, limits.segments);
-        let volumes = Volumes::open(segments, limits.volumes).await?;
+        let Parts { runtime, storage, cold, cache, catalog, counts, master_key, limits } = parts;
+        installation::join(&catalog, &storage, &master_key).await?;
+        let (hot, hosts, cluster): (Arc<dyn SegmentStore>, Arc<dyn Hosts>, _) = match storage {
+            Storage::Local(disk) => (Arc::new(DiskStore::local(disk)), Arc::new(SoleHost), None),
+            Storage::Cluster(parts) => {
+                let cluster = Arc::new(Cluster::join(parts, &runtime, &catalog, &limits).await?);
+                (cluster.zones.clone(), cluster.presence.clone(), Some(cluster))
+            }
+        };
+        let stores = Stores { hot, cold, cache };
+        let segments =
+            Segments::new(runtime.clone(), stores, catalog, master_key.clone(), limits.segments);
+        let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
-        let tasks = [runtime.spawn(volumes.clone().run()), runtime.spawn(reclaimer.clone().run())];
-        Ok(Self {
+        let mut background =
+            vec![runtime.spawn(volumes.clone().run()), runtime.spawn(reclaimer.clone().run())];
+        background
+            .extend(cluster.clone().map(|cluster| runtime.spawn(cluster.run(volumes.clone()))));
+        let (buffers, directory_lock) = (Budget::new(limits.buffer_bytes), OnceLock::new());
+        Ok(Self(Arc::new(Shared {
             volumes,
             reclaimer,
-            buffers: Budget::new(limits.buffer_bytes),
-            background: Arc::new(Background(tasks)),
-            directory_lock: None,
-        })
+            cluster,
+            master_key,
+            buffers,
+            background,
+            directory_lock,
+        })))
     }
 
-    pub(crate) fn holding(mut self, directory_lock: File) -> Self {
-        self.directory_lock = Some(Arc::new(directory_lock));
-        self
+    pub fn runtime(&self) -> &Runtime {
+        self.0.volumes.segments().runtime()
+    }
+
+    /// For the tables of the layers above.
+    pub fn catalog(&self) -> &Catalog {
+        self.0.volumes.segments().catalog()
+    }
+
+    pub fn master_key(&self) -> &MasterKey {
+        &self.0.master_key
     }
 
     /// The budget for the request buffers of all front ends.
     pub fn buffers(&self) -> Budget {
-        self.buffers.clone()
+        self.0.buffers.clone()
+    }
+
+    /// The size is rounded up to whole sectors.
+    pub async fn create(&self, name: &VolumeName, size_bytes: u64) -> Result<Description, Error> {
+        let name = name.clone();
+        Ok(self
+            .complete(|engine| async move { engine.0.volumes.create(&name, size_bytes).await })
+            .await?)
+    }
+
+    /// A volume that nobody sees until it is committed.
+    pub async fn stage(&self, name: &VolumeName, size_bytes: u64) -> Result<Staged, Error> {
+        let name = name.clone();
+        Ok(self
+            .complete(|engine| async move { engine.0.volumes.stage(&name, size_bytes).await })
+            .await?)
+    }
+
+    pub async fn checkpoint(&self, name: &VolumeName, label: &Label) -> Result<Description, Error> {
+        self.command(Command::Checkpoint(name.clone(), label.clone())).await
+    }
+
+    pub async fn branch(
+        &self,
+        source: &Reference,
+        name: &VolumeName,
+    ) -> Result<Description, Error> {
+        self.command(Command::Branch(source.clone(), name.clone())).await
+    }
+
+    /// Returns the checkpoint that keeps the state which the volume leaves.
+    pub async fn restore(&self, name: &VolumeName, label: &Label) -> Result<Description, Error> {
+        self.command(Command::Restore(name.clone(), label.clone())).await
+    }
+
+    pub async fn delete(&self, reference: &Reference, with_checkpoints: bool) -> Result<(), Error> {
+        self.command(Command::Delete { reference: reference.clone(), with_checkpoints }).await
+    }
+
+    pub async fn resize(&self, name: &VolumeName, size_bytes: u64) -> Result<Description, Error> {
+        self.command(Command::Resize { name: name.clone(), size_bytes }).await
+    }
+
+    pub async fn list(&self) -> Result<Vec<Description>, Error> {
+        Ok(self.0.volumes.list().await?)
+    }
+
+    pub async fn describe(&self, reference: &Reference) -> Result<Description, Error> {
+        Ok(self.0.volumes.describe(reference).await?)
+    }
+
+    /// A state that stays readable until it is dropped.
+    pub async fn pin(&self, reference: &Reference) -> Result<Pinned, Error> {
+        let reference = reference.clone();
+        self.complete(|engine| async move {
+            engine.0.volumes.pin(|ticket| engine.command(Command::Pin(reference, ticket))).await
+        })
+        .await
+    }
+
+    /// Takes the volume from a host that is gone, or that holds it without serving it.
+    pub async fn attach(
+        &self,
+        reference: &Reference,
+        endpoint: &str,
+        read_only: bool,
+    ) -> Result<(Attachment, BlockVolume), Error> {
+        let (reference, endpoint) = (reference.clone(), endpoint.to_owned());
+        self.complete(|engine| async move {
+            let mut persistence = engine.persistence();
+            loop {
+                let error = match engine.0.volumes.attach(&reference, &endpoint, read_only).await {
+                    Ok(attached) => return Ok(attached),
+                    Err(error @ VolumeError::OwnedElsewhere(owner)) => {
+                        let released = engine
+                            .forward(owner, &Command::Release(reference.volume.clone()))
+                            .await;
+                        released.err().unwrap_or(error.into())
+                    }
+                    Err(error) => error.into(),
+                };
+                persistence.after(error).await?;
+            }
+        })
+        .await
+    }
+
+    /// Those of this host.
+    pub async fn attachments(&self) -> Result<Vec<Attachment>, Error> {
+        Ok(self.0.volumes.attachments().await?)
+    }
+
+    /// Those of a volume and its checkpoints, on every host.
+    pub async fn attachments_of(&self, name: &VolumeName) -> Result<Vec<Attachment>, Error> {
+        Ok(self.0.volumes.attachments_of(name).await?)
+    }
+
+    /// Fails with [`VolumeError::WritesLost`] if completed writes may be gone.
+    pub async fn reattach(&self, attachment: &Attachment) -> Result<BlockVolume, Error> {
+        let attachment = attachment.clone();
+        self.complete(|engine| async move {
+            let mut persistence = engine.persistence();
+            loop {
+                match engine.0.volumes.reattach(&attachment).await {
+                    Ok(device) => return Ok(device),
+                    Err(VolumeError::OwnedElsewhere(_)) => {
+                        return Err(VolumeError::Displaced(attachment.reference).into());
+                    }
+                    Err(error) => persistence.after(error.into()).await?,
+                }
+            }
+        })
+        .await
+    }
+
+    /// For one of this host's, call it once the front end has stopped. Another host is asked to stop
+    /// its own.
+    pub async fn detach(&self, attachment: &Attachment) -> Result<(), Error> {
+        self.command(Command::Detach(attachment.clone())).await
+    }
+
+    pub async fn usage(&self, reference: &Reference) -> Result<Usage, Error> {
+        self.command::<()>(Command::Settle(reference.clone())).await?;
+        self.command(Command::Usage(reference.clone())).await
+    }
+
+    pub async fn gc(&self) -> Result<GcReport, Error> {
+        self.settle_other_hosts().await;
+        self.command(Command::Gc).await
+    }
+
+    pub async fn fsck(&self) -> Result<FsckReport, Error> {
+        self.settle_other_hosts().await;
+        self.command(Command::Fsck).await
     }
 
     /// Makes every write durable and closes every log, so that the next start has nothing to
     /// recover. The front ends must have stopped.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        self.background.stop();
-        let unsettled = self.volumes.settle_all().await?;
-        unsettled.volumes.into_iter().next().map_or(Ok(()), |(_, error)| Err(error.into()))
+        let settled = self.settle_all().await;
+        self.0.background.iter().for_each(JoinHandle::abort);
+        if let Some(cluster) = &self.0.cluster {
+            cluster.presence.leave().await;
+        }
+        Ok(settled?)
     }
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use coppice_catalog::CatalogError;
 use coppice_log::LogError;
 use coppice_reclaim::ReclaimError;
-use coppice_volume::VolumeError;
+use coppice_replica::RegistryError;
+use coppice_volume::{HostId, VolumeError};
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,8 +14,36 @@ pub enum Error {
     Volume(#[from] VolumeError),
     #[error(transparent)]
     Reclaim(ReclaimError),
-    #[error("another `coppice serve` is using {}: stop it, or choose another directory", .0.display())]
+    #[error("another `coppice serve` or `coppice node` is using {}: stop it, or choose another directory", .0.display())]
     DirectoryInUse(PathBuf),
+    #[error("{} belongs to {kind}: start that on it, or choose another directory", path.display())]
+    OtherKind { path: PathBuf, kind: &'static str },
+    #[error(
+        "{} belongs to another cluster, or to a catalog that is lost: give the right --etcd, restore \
+         the catalog, or use an empty directory",
+        .0.display()
+    )]
+    OtherCluster(PathBuf),
+    #[error("{} is missing, so nobody can tell whose replicas these are: put it back, or use an empty directory", .0.display())]
+    MissingIdentity(PathBuf),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error("this host is not part of a cluster")]
+    NotACluster,
+    #[error(
+        "host {0} is alive but cannot be reached from here: check the network between the hosts"
+    )]
+    HostSilent(HostId),
+    #[error(
+        "host {0} stopped answering, and may or may not have carried out the command: look, then repeat it"
+    )]
+    HostLost(HostId),
+    #[error("another host runs a version of Coppice that this one cannot talk to")]
+    Incompatible,
+    #[error("{0}")]
+    FrontEnd(String),
+    #[error(transparent)]
+    Remote(RemoteError),
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error(
@@ -34,7 +64,22 @@ pub enum Error {
     TooLittleMemory,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An error of another host.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct RemoteError {
+    kind: ErrorKind,
+    message: String,
+    is_race: bool,
+}
+
+impl From<&Error> for RemoteError {
+    fn from(error: &Error) -> Self {
+        Self { kind: error.kind(), message: error.to_string(), is_race: error.is_race() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     NotFound,
     Exists,
@@ -46,13 +91,40 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// Whether the command changed nothing, and may succeed if it is sent to the right host again.
+    pub(crate) fn is_race(&self) -> bool {
+        match self {
+            Self::Volume(error) => {
+                matches!(error, VolumeError::OwnedElsewhere(_) | VolumeError::Log(LogError::Fenced))
+            }
+            Self::Remote(error) => error.is_race,
+            other => matches!(other, Self::HostSilent(_)),
+        }
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Volume(error) if error.is_transient())
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Volume(error) => kind_of(error),
             Self::DirectoryInUse(_) => ErrorKind::InUse,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
-            Self::File { .. } => ErrorKind::Unavailable,
-            Self::MissingKey(_)
+            Self::Remote(error) => error.kind,
+            Self::Registry(RegistryError::NoSuchNode(_)) => ErrorKind::NotFound,
+            Self::File { .. }
+            | Self::Registry(RegistryError::Catalog(_))
+            | Self::HostSilent(_)
+            | Self::HostLost(_)
+            | Self::Incompatible
+            | Self::FrontEnd(_) => ErrorKind::Unavailable,
+            Self::Registry(_)
+            | Self::OtherKind { .. }
+            | Self::OtherCluster(_)
+            | Self::MissingIdentity(_)
+            | Self::NotACluster
+            | Self::MissingKey(_)
             | Self::MalformedKey(_)
             | Self::WrongKey
             | Self::NewerFormat(_)
@@ -67,6 +139,8 @@ fn kind_of(error: &VolumeError) -> ErrorKind {
         VolumeError::Exists(_) => ErrorKind::Exists,
         VolumeError::Attached { .. }
         | VolumeError::EndpointTaken(_)
+        | VolumeError::Displaced(_)
+        | VolumeError::OwnedElsewhere(_)
         | VolumeError::HasCheckpoints(_) => ErrorKind::InUse,
         VolumeError::BadSize(_) | VolumeError::Shrink { .. } => ErrorKind::Invalid,
         VolumeError::Log(LogError::NoSpace) => ErrorKind::NoSpace,

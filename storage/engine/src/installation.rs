@@ -1,11 +1,10 @@
 //! The record that ties a catalog to a format and a master key.
 
 use coppice_catalog::{Catalog, Table};
-use coppice_disk::Disk;
 use coppice_log::{KeyId, LogError, MasterKey};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Storage};
 
 const FORMAT_VERSION: u32 = 1;
 const INSTALLATION: Table<(), Installation> = Table::new("installation");
@@ -21,21 +20,29 @@ pub(crate) async fn exists(catalog: &Catalog) -> Result<bool, Error> {
 }
 
 /// Checks that `key` and this version can open what is stored, or starts a new installation.
-pub(crate) async fn join(catalog: &Catalog, disk: &dyn Disk, key: &MasterKey) -> Result<(), Error> {
-    match catalog.get(&INSTALLATION, &()).await? {
-        Some(Installation { format, .. }) if format > FORMAT_VERSION => {
-            Err(Error::NewerFormat(format))
+pub(crate) async fn join(
+    catalog: &Catalog,
+    storage: &Storage,
+    key: &MasterKey,
+) -> Result<(), Error> {
+    loop {
+        match catalog.get(&INSTALLATION, &()).await? {
+            Some(Installation { format, .. }) if format > FORMAT_VERSION => {
+                return Err(Error::NewerFormat(format));
+            }
+            Some(Installation { master_key, .. }) if master_key != key.id() => {
+                return Err(Error::WrongKey);
+            }
+            Some(_) => return Ok(()),
+            None => {}
         }
-        Some(Installation { master_key, .. }) if master_key != key.id() => Err(Error::WrongKey),
-        Some(_) => Ok(()),
-        // A new catalog would take them for strays, and remove them.
-        None if !disk.list().await.map_err(LogError::from)?.is_empty() => {
-            Err(Error::MissingCatalog)
+        // A new catalog would take the segments for strays, and remove them.
+        if let Storage::Local(disk) = storage
+            && !disk.list().await.map_err(LogError::from)?.is_empty()
+        {
+            return Err(Error::MissingCatalog);
         }
-        None => {
-            let installation = Installation { format: FORMAT_VERSION, master_key: key.id() };
-            catalog.commit(INSTALLATION.insert(&(), &installation)).await?;
-            Ok(())
-        }
+        let installation = Installation { format: FORMAT_VERSION, master_key: key.id() };
+        catalog.commit(INSTALLATION.insert(&(), &installation)).await?;
     }
 }

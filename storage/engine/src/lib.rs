@@ -1,17 +1,23 @@
 //! The storage engine, assembled. A host needs no other storage crate.
 
-mod embedded;
+mod cluster;
+mod command;
+mod directory;
 mod engine;
 mod error;
 mod installation;
 mod limits;
+mod parts;
 
+pub use cluster::{FrontEnds, HostStatus, Status};
 pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
+pub use coppice_replica::NodeStatus;
 pub use coppice_volume::{
-    Attachment, BlockVolume, Changes, Description, Label, NameError, Origin, Pinned, Reference,
-    SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
+    Attachment, BlockVolume, Changes, Description, HostId, Label, NameError, Origin, Pinned,
+    Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
 };
-pub use embedded::EmbeddedOptions;
-pub use engine::{Engine, Parts};
+pub use directory::{ClusterOptions, ColdDisk, EmbeddedOptions, StorageNode, create_master_key};
+pub use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub use limits::Limits;
+pub use parts::{ClusterParts, Parts, Storage};

@@ -5,7 +5,7 @@ use crate::{CHUNK_BYTES, LogError, SegmentId};
 
 /// Names a master key without revealing it.
 pub type KeyId = [u8; 16];
-pub(crate) type Salt = [u8; 16];
+pub type Salt = [u8; 16];
 
 #[derive(Clone)]
 pub struct MasterKey([u8; 32]);
@@ -15,8 +15,13 @@ impl MasterKey {
         Self(bytes)
     }
 
+    /// A key for another use, which `purpose` names once and for all.
+    pub fn derive(&self, purpose: &'static str) -> [u8; 32] {
+        blake3::derive_key(purpose, &self.0)
+    }
+
     pub fn id(&self) -> KeyId {
-        let digest = blake3::derive_key("coppice 2027 master key id", &self.0);
+        let digest = self.derive("coppice 2027 master key id");
         std::array::from_fn(|index| digest[index])
     }
 

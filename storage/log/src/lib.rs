@@ -6,16 +6,18 @@ mod crypto;
 mod error;
 mod extent;
 pub mod record;
-mod recovery;
+pub mod recovery;
 mod scan;
 mod segments;
+pub mod store;
 mod tables;
 mod writer;
 
-pub use crypto::{KeyId, MasterKey};
+pub use crypto::{KeyId, MasterKey, Salt};
 pub use error::LogError;
 pub use extent::{CHUNK_BYTES, Extent, LogPosition, SegmentId, Span};
-pub use recovery::{Recovered, recover};
-pub use segments::{KeptRanges, Priority, SegmentLimits, Segments};
-pub use tables::{LOGS, LogEntry, LogId, Placement, SEGMENTS, SegmentRecord, SegmentState};
+pub use segments::{KeptRanges, Priority, SegmentLimits, Segments, Stores, Tier, Verified};
+pub use tables::{
+    LOGS, Location, LogEntry, LogId, NodeId, SEGMENTS, SegmentRecord, SegmentState, Site,
+};
 pub use writer::{Appended, Log, PAYLOAD_BYTES_MAX, Release, Turn, Written};

@@ -130,6 +130,12 @@ impl RecordHeader {
         Extent { segment, offset, length: self.payload_bytes.get() }
     }
 
+    /// The bytes of the segment that the record takes.
+    pub fn stored(&self) -> std::ops::Range<u32> {
+        let payload_bytes = sealed_bytes(self.payload_bytes.get() as usize);
+        self.offset.get()..self.offset.get() + (self.front_bytes() + payload_bytes) as u32
+    }
+
     /// How much of the log was known to be durable when the record was written.
     pub fn durable(&self) -> LogPosition {
         self.durable.into()

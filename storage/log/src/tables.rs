@@ -8,6 +8,10 @@ use crate::crypto::Salt;
 use crate::{KeyId, SegmentId};
 
 coppice_catalog::id_type!(LogId);
+coppice_catalog::id_type!(
+    /// One life of a storage node's disk: a node that is wiped comes back as another.
+    NodeId
+);
 
 pub const SEGMENTS: Table<SegmentId, SegmentRecord> = Table::new("segment");
 /// The segments of each log, by ordinal. A segment is never reclaimed while it is listed here.
@@ -17,13 +21,24 @@ pub const LOGS: Table<(LogId, u32), LogEntry> = Table::new("log");
 pub struct SegmentRecord {
     pub master_key: KeyId,
     pub salt: Salt,
-    pub placement: Placement,
+    /// Where its copies are, which all have the same bytes.
+    pub placement: Vec<Location>,
     pub state: SegmentState,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Placement {
-    Local(FileId),
+/// One physical copy. No location is ever used for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub site: Site,
+    pub file: FileId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Site {
+    /// The host's own disk, in embedded mode.
+    Local,
+    Node(NodeId),
+    Cold,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,16 +57,11 @@ pub enum SegmentState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogEntry {
     pub segment: SegmentId,
-    /// Of the disk, when the segment was opened.
+    /// Of the store, when the segment was opened.
     pub incarnation: u128,
 }
 
 impl SegmentRecord {
-    pub fn file(&self) -> FileId {
-        let Placement::Local(file) = self.placement;
-        file
-    }
-
     /// What the segment takes on disk, once it is sealed.
     pub fn stored_bytes(&self) -> Option<u64> {
         match self.state {

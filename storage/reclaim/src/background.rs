@@ -1,8 +1,7 @@
-//! Reclaiming and scrubbing that run unasked.
+//! Reclaiming that runs unasked.
 
 use std::time::Duration;
 
-use coppice_catalog::Table;
 use coppice_log::SegmentId;
 use tokio::time::{Instant, sleep};
 
@@ -17,17 +16,17 @@ const QUIET: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 const STRAYS_INTERVAL: Duration = Duration::from_secs(600);
 
-/// The last segment that was scrubbed.
-const SCRUBBED: Table<(), SegmentId> = Table::new("scrubbed");
-const SCRUB_ROUND: Duration = Duration::from_secs(7 * 24 * 3600);
-const SCRUB_PAUSE_MIN: Duration = Duration::from_secs(4);
-const SCRUB_PAUSE_MAX: Duration = Duration::from_secs(3600);
+/// A segment moves to the cold store after one to two of these, once its short-lived data is dead.
+const COOLING: Duration = Duration::from_secs(30);
 
 /// What the last rounds saw.
 struct Watch {
     revision: Option<u64>,
     changed_at: Instant,
     is_tidy: bool,
+    /// The newest segment as of the last two ends of a cooling period.
+    newest: [SegmentId; 2],
+    cooled_at: Instant,
 }
 
 impl Reclaimer {
@@ -36,7 +35,13 @@ impl Reclaimer {
     }
 
     async fn keep_reclaiming(&self) {
-        let mut watch = Watch { revision: None, changed_at: Instant::now(), is_tidy: false };
+        let mut watch = Watch {
+            revision: None,
+            changed_at: Instant::now(),
+            is_tidy: false,
+            newest: [SegmentId(0); 2],
+            cooled_at: Instant::now(),
+        };
         let (mut pause, mut last_complaint) = (LOOK_INTERVAL, None);
         loop {
             sleep(pause).await;
@@ -55,6 +60,9 @@ impl Reclaimer {
 
     /// Runs a round if there is cause, and returns how long to rest.
     async fn look(&self, watch: &mut Watch) -> Result<Duration, ReclaimError> {
+        if !self.volumes.hosts().is_leader() {
+            return Ok(LOOK_INTERVAL);
+        }
         let segments = self.volumes.segments();
         let revision = segments.catalog().revision().await?;
         let changed = watch.revision.replace(revision) != Some(revision);
@@ -64,11 +72,20 @@ impl Reclaimer {
             return Ok(LOOK_INTERVAL);
         }
         let began = Instant::now();
-        drop(self.census().await?);
+        let newest = self.census().await?.survey.unprotected.last().map(|(segment, _)| *segment);
+        if watch.cooled_at.elapsed() >= COOLING {
+            (watch.newest, watch.cooled_at) =
+                ([watch.newest[1], newest.unwrap_or(SegmentId(0))], began);
+        }
         let pause = LOOK_INTERVAL.max(began.elapsed() * COUNTING_SHARE);
         watch.is_tidy = !changed || segments.is_short_of_space();
-        let round =
-            self.round(if watch.is_tidy { Effort::Thorough } else { Effort::Paced }).await?;
+        let round = self
+            .round(if watch.is_tidy {
+                Effort::Thorough
+            } else {
+                Effort::Paced { cool_through: watch.newest[0] }
+            })
+            .await?;
         match round.failure {
             Some(error) if round.freed_bytes == 0 => Err(error),
             _ => Ok(pause.saturating_sub(began.elapsed())),
@@ -78,48 +95,13 @@ impl Reclaimer {
     async fn keep_removing_strays(&self) {
         loop {
             sleep(RETRY_INTERVAL).await;
+            if !self.volumes.hosts().is_leader() {
+                continue;
+            }
             match self.volumes.segments().remove_strays().await {
                 Ok(()) => sleep(STRAYS_INTERVAL).await,
                 Err(error) => tracing::warn!(%error, "cannot remove stray files"),
             }
-        }
-    }
-
-    /// Reads all live data from the device about once a week, so that decay is found early.
-    async fn keep_scrubbing(&self) {
-        let mut pause = SCRUB_PAUSE_MIN * 15;
-        loop {
-            sleep(pause).await;
-            match self.scrub_next().await {
-                Ok(segment_count) => {
-                    pause = (SCRUB_ROUND / segment_count.max(1))
-                        .clamp(SCRUB_PAUSE_MIN, SCRUB_PAUSE_MAX);
-                }
-                Err(error) => {
-                    tracing::error!(%error, "the scrub found a fault: run `coppice fsck`")
-                }
-            }
-        }
-    }
-
-    /// Returns how many segments there are to scrub.
-    async fn scrub_next(&self) -> Result<u32, ReclaimError> {
-        let _moving = self.moving.lock().await;
-        let last = self.store.get(&SCRUBBED, &()).await?;
-        let census = self.census().await?;
-        let mut live = census.counts.summaries.keys().copied();
-        let (count, first) = (live.len() as u32, live.clone().next());
-        let Some(segment) = live.find(|segment| Some(*segment) > last).or(first) else {
-            return Ok(0);
-        };
-        let ranges = census.counts.ranges(segment).await?.live();
-        drop(census);
-        self.store.commit(SCRUBBED.put(&(), &segment)).await?;
-        match self.volumes.segments().verify(segment, &ranges).await?.first() {
-            Some(chunk) => {
-                Err(coppice_log::LogError::Damaged { segment, offset: chunk.start }.into())
-            }
-            None => Ok(count),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState};
+use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState, Tier};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -24,8 +24,8 @@ pub struct GcReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {
     /// Beside writers: keeps waste under half the live bytes, for the least copying.
-    Paced,
-    /// Rewrites every segment of which an eighth is waste.
+    Paced { cool_through: SegmentId },
+    /// Rewrites every segment of which an eighth is waste, and moves all to the cold store.
     Thorough,
 }
 
@@ -51,16 +51,21 @@ struct Candidate {
     record: SegmentRecord,
     live_bytes: u64,
     waste_bytes: u64,
+    destination: Tier,
 }
 
 impl Candidate {
+    fn moves(&self) -> bool {
+        self.destination != Tier::of(&self.record.placement)
+    }
+
     fn waste_permille(&self) -> u64 {
         1000 * self.waste_bytes / (self.live_bytes + self.waste_bytes)
     }
 }
 
 impl Plan {
-    fn new(census: &Census, effort: Effort) -> Self {
+    fn new(census: &Census, effort: Effort, has_cold_store: bool) -> Self {
         let mut plan = Self::default();
         for (segment, record) in census.survey.unprotected.iter().cloned() {
             match (census.counts.summaries.get(&segment), record.state) {
@@ -73,11 +78,27 @@ impl Plan {
                 ) => {
                     let live_bytes = summary.live_bytes;
                     let waste_bytes = u64::from(bytes).saturating_sub(live_bytes);
-                    plan.sparse.push(Candidate { segment, record, live_bytes, waste_bytes });
+                    let is_cool = match effort {
+                        Effort::Paced { cool_through } => segment <= cool_through,
+                        Effort::Thorough => true,
+                    };
+                    let destination = if is_cool && has_cold_store {
+                        Tier::Cold
+                    } else {
+                        Tier::of(&record.placement)
+                    };
+                    plan.sparse.push(Candidate {
+                        segment,
+                        record,
+                        live_bytes,
+                        waste_bytes,
+                        destination,
+                    });
                 }
             }
         }
-        plan.sparse.retain(|candidate| candidate.waste_bytes >= WASTE_BYTES_MIN);
+        plan.sparse
+            .retain(|candidate| candidate.moves() || candidate.waste_bytes >= WASTE_BYTES_MIN);
         plan.sparse.sort_by_key(|candidate| std::cmp::Reverse(candidate.waste_permille()));
         let live_bytes = census.counts.live_bytes();
         let mut waste_bytes: u64 = plan.sparse.iter().map(|candidate| candidate.waste_bytes).sum();
@@ -85,7 +106,7 @@ impl Plan {
         plan.sparse.retain(|candidate| {
             let pressed = effort == Effort::Thorough || waste_bytes > live_bytes * 2 / 5;
             waste_bytes -= candidate.waste_bytes;
-            candidate.waste_permille() >= if pressed { 125 } else { 750 }
+            candidate.moves() || candidate.waste_permille() >= if pressed { 125 } else { 750 }
         });
         plan
     }
@@ -116,7 +137,10 @@ impl Reclaimer {
         let _moving = self.moving.lock().await;
         let (survey, plan) = {
             let census = self.census().await?;
-            (census.survey.clone(), Plan::new(&census, effort))
+            (
+                census.survey.clone(),
+                Plan::new(&census, effort, self.volumes.segments().has_cold_store()),
+            )
         };
         let segments = self.volumes.segments();
         let mut round = Round::default();
@@ -136,12 +160,16 @@ impl Reclaimer {
             let step_began = Instant::now();
             match self.compact(candidate).await {
                 Ok(freed_bytes) => round.freed_bytes += freed_bytes,
+                // Each of the others would wait as long to fail the same way.
+                Err(ReclaimError::Volume(error)) if error.is_transient() => {
+                    return Err(error.into());
+                }
                 Err(error) => round.failure = round.failure.or(Some(error)),
             }
-            if effort == Effort::Paced && !plan.is_behind {
+            if effort != Effort::Thorough && !plan.is_behind {
                 sleep(step_began.elapsed()).await;
             }
-            if effort == Effort::Paced && began.elapsed() >= PACED_ROUND {
+            if effort != Effort::Thorough && began.elapsed() >= PACED_ROUND {
                 break;
             }
         }
@@ -151,12 +179,12 @@ impl Reclaimer {
     /// Returns the bytes freed.
     async fn compact(
         &self,
-        Candidate { segment, record, .. }: &Candidate,
+        Candidate { segment, record, destination, .. }: &Candidate,
     ) -> Result<u64, ReclaimError> {
         // Any complete counts since the survey will do: what an unprotected segment keeps only shrinks.
         let Some(ranges) = self.counted_ranges(*segment).await? else { return Ok(0) };
         let segments = self.volumes.segments();
-        segments.compact(*segment, record, &ranges.live()).await?;
+        segments.compact(*segment, record, &ranges.live(), *destination).await?;
         let after =
             segments.catalog().get(&SEGMENTS, segment).await?.and_then(|now| now.stored_bytes());
         Ok(record.stored_bytes().unwrap_or(0).saturating_sub(after.unwrap_or(0)))

@@ -12,12 +12,15 @@ use coppice_volume::{BlockRun, Reference, VolumeError};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{self, Counts, Unreadable};
+use crate::scrub::Finding;
 use crate::survey::Survey;
 use crate::{ReclaimError, Reclaimer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FsckReport {
     pub checked_bytes: u64,
+    /// Segments that had a damaged replica, which was replaced from a good one.
+    pub healed_segments: u64,
     pub problems: Vec<Problem>,
 }
 
@@ -43,13 +46,31 @@ impl Reclaimer {
         let mut report = FsckReport::default();
         let mut damage = BTreeMap::new();
         let (survey, walked) = self.walk_all(&mut report, &mut damage).await?;
+        let is_complete = damage.is_empty() && survey.missing().next().is_none();
 
         for (&segment, summary) in &walked.summaries {
             report.checked_bytes += summary.live_bytes;
             let live = walked.ranges(segment).await?.live();
-            let (what, ranges) = match self.volumes.segments().verify(segment, &live).await {
-                Ok(damaged) if damaged.is_empty() => continue,
-                Ok(damaged) => (describe(segment, &damaged), damaged),
+            let (what, ranges) = match self
+                .scrub(segment, &live, is_complete.then_some(&survey))
+                .await
+            {
+                Ok(Finding::Sound) => continue,
+                Ok(Finding::Healed) => {
+                    report.healed_segments += 1;
+                    continue;
+                }
+                Ok(Finding::Unhealed(error)) => {
+                    let why =
+                        error.map_or("it is still in use".to_owned(), |error| error.to_string());
+                    let what = format!(
+                        "segment {segment} has a damaged replica that cannot be replaced yet: {why}"
+                    );
+                    report.problems.push(Problem { what, holders: Vec::new() });
+                    continue;
+                }
+                Ok(Finding::Damaged(chunks)) => (describe(segment, &chunks), chunks),
+                Err(error) if error.is_transient() => return Err(error.into()),
                 Err(error) => (format!("segment {segment} cannot be read: {error}"), live),
             };
             damage.insert(segment, Damage { what, ranges });

@@ -2,12 +2,16 @@
 //!
 //! Writers never touch a reference count. The reclaimer compares the roots that it has counted with
 //! one consistent scan of the catalog, and deletes only on the strength of complete counts.
+//!
+//! One host leads and does this work. Nothing depends on its being the only one: what a scan finds
+//! dead stays dead, and every move and deletion is a compare-and-swap.
 
 mod background;
 mod clean;
 mod counts;
 mod error;
 mod fsck;
+mod scrub;
 mod survey;
 mod usage;
 

@@ -4,7 +4,8 @@ use coppice_catalog::{Catalog, Transaction};
 use coppice_log::{LOGS, SEGMENTS, SegmentId, SegmentRecord};
 use coppice_tree::Subtree;
 use coppice_volume::tables::{
-    CHECKPOINTS, NODE_LOG, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES, VolumeId,
+    CHECKPOINTS, NODE_LOGS, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES,
+    VolumeId,
 };
 use coppice_volume::{Reference, VolumeError};
 
@@ -38,14 +39,14 @@ pub(crate) struct LiveSnapshot {
 impl Survey {
     pub async fn take(catalog: &Catalog) -> Result<Self, ReclaimError> {
         let revision = catalog.revision().await?;
-        let [volumes, checkpoints, pins, snapshots, logs, node_log, segments] = catalog
+        let [volumes, checkpoints, pins, snapshots, logs, node_logs, segments] = catalog
             .scan([
                 VOLUMES.prefix(),
                 CHECKPOINTS.prefix(),
                 PINS.prefix(),
                 SNAPSHOTS.prefix(),
                 LOGS.prefix(),
-                NODE_LOG.prefix(),
+                NODE_LOGS.prefix(),
                 SEGMENTS.prefix(),
             ])
             .await?;
@@ -65,9 +66,10 @@ impl Survey {
         }
 
         let mut protected = BTreeSet::new();
-        let node_log = NODE_LOG.decode_rows(node_log)?.pop().map(|((), log)| log);
+        let node_logs =
+            BTreeSet::from_iter(NODE_LOGS.decode_rows(node_logs)?.into_iter().map(|(_, log)| log));
         for (key @ (log, _), entry) in LOGS.decode_rows(logs)? {
-            if Some(log) == node_log || volumes.contains_key(&VolumeId(log.0)) {
+            if node_logs.contains(&log) || volumes.contains_key(&VolumeId(log.0)) {
                 protected.insert(entry.segment);
             } else {
                 garbage.push(LOGS.delete(&key));
@@ -76,7 +78,7 @@ impl Survey {
 
         let mut unheld = BTreeMap::from_iter(SNAPSHOTS.decode_rows(snapshots)?);
         let mut held: Vec<SnapshotId> = named.values().copied().collect();
-        held.extend(PINS.decode_rows(pins)?.into_iter().map(|(_, snapshot)| snapshot));
+        held.extend(PINS.decode_rows(pins)?.into_iter().map(|(_, pin)| pin.snapshot));
         let mut snapshots = BTreeMap::new();
         while let Some(id) = held.pop() {
             let live = snapshots.entry(id).or_insert_with(|| {

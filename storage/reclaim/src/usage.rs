@@ -19,9 +19,8 @@ pub struct Usage {
 }
 
 impl Reclaimer {
-    /// Its cost follows the bytes that are not shared.
+    /// As of the last fold. Its cost follows the bytes that are not shared.
     pub async fn usage(&self, reference: &Reference) -> Result<Usage, ReclaimError> {
-        self.volumes.settle_one(reference).await?;
         let key = (self.volumes.resolve(&reference.volume).await?, reference.clone());
         let census = self.census().await?;
         let top = census.survey.named.get(&key).ok_or(VolumeError::NotFound(key.1.clone()))?;

@@ -1,14 +1,17 @@
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
 use coppice_catalog::Catalog;
 use coppice_log::Segments;
 use coppice_runtime::Runtime;
 use coppice_tree::Nodes;
 
-use crate::BlockRun;
 use crate::backlog::Backlog;
 use crate::folder::Folder;
 use crate::snapshot::Snapshots;
+use crate::tables::{CLAIMS, Claim, VolumeId};
+use crate::{BlockRun, HostId, Hosts, VolumeError};
 
 #[derive(Clone, Debug)]
 pub struct VolumeLimits {
@@ -21,11 +24,14 @@ pub struct VolumeLimits {
     pub backlog_bytes_max: u64,
     /// The most frozen deltas on any read path.
     pub pending_depth_max: usize,
+    /// How long reads, writes and flushes wait for storage that is out of reach.
+    pub outage_max: Duration,
 }
 
 /// What all the volumes of a host share.
 pub(crate) struct Context {
     pub segments: Segments,
+    pub hosts: Arc<dyn Hosts>,
     pub nodes: Nodes<BlockRun>,
     pub snapshots: Snapshots,
     pub folder: Folder,
@@ -34,13 +40,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(segments: Segments, limits: VolumeLimits) -> Self {
+    pub fn new(segments: Segments, hosts: Arc<dyn Hosts>, limits: VolumeLimits) -> Self {
         let backlog = Backlog::default();
         Self {
             nodes: Nodes::new(segments.clone(), limits.node_cache_bytes, limits.fanout),
             snapshots: Snapshots::new(segments.clone(), backlog.clone()),
             folder: Folder::default(),
             segments,
+            hosts,
             backlog,
             limits,
         }
@@ -52,5 +59,20 @@ impl Context {
 
     pub fn runtime(&self) -> &Runtime {
         self.segments.runtime()
+    }
+
+    /// A volume's claim, unless another host that is alive holds it. `None` if it does not exist.
+    pub async fn available_claim(&self, id: VolumeId) -> Result<Option<Claim>, VolumeError> {
+        let claim = self.catalog().get(&CLAIMS, &id).await?;
+        if let Some(other) =
+            claim.and_then(|claim| claim.owner).filter(|owner| *owner != self.hosts.me())
+        {
+            self.require_gone(other).await?;
+        }
+        Ok(claim)
+    }
+
+    pub async fn require_gone(&self, host: HostId) -> Result<(), VolumeError> {
+        self.hosts.absence(host).await?.map(drop).ok_or(VolumeError::OwnedElsewhere(host))
     }
 }

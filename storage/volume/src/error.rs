@@ -6,7 +6,7 @@ use coppice_log::{LogError, SegmentId};
 use coppice_tree::TreeError;
 
 use crate::tables::SnapshotId;
-use crate::{Reference, SIZE_BYTES_MAX, VolumeName};
+use crate::{HostId, Reference, SIZE_BYTES_MAX, VolumeName};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VolumeError {
@@ -29,6 +29,10 @@ pub enum VolumeError {
          a disk fault: restart what uses it, and attach it again"
     )]
     WritesLost(Reference),
+    #[error("another host has taken `{0}` over: detach it here")]
+    Displaced(Reference),
+    #[error("host {0} has the volume, and is alive")]
+    OwnedElsewhere(HostId),
     #[error("the catalog has lost snapshot {0}: run `coppice fsck`")]
     MissingSnapshot(SnapshotId),
     #[error("a record in segment {0} is malformed, or a newer Coppice wrote it")]
@@ -37,6 +41,13 @@ pub enum VolumeError {
     Log(#[from] LogError),
     #[error(transparent)]
     Tree(TreeError),
+}
+
+impl VolumeError {
+    /// Whether waiting may be all that it takes.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Log(error) if error.is_transient())
+    }
 }
 
 impl From<TreeError> for VolumeError {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use crate::context::Context;
 use crate::snapshot::{Snapshot, Stack};
-use crate::tables::{NODE_LOG, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED};
+use crate::tables::{NODE_LOGS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED};
 use crate::{Root, VolumeError};
 
 /// Checkpoints that come this close together share one sync and one transaction for their folds.
@@ -52,12 +52,17 @@ impl Context {
         loop {
             self.folder.queued.notified().await;
             _ = tokio::time::timeout(GATHERING, self.folder.urgent.notified()).await;
-            let queue = std::mem::take(&mut *self.folder.queue.lock());
-            // Newest first, as a fold takes with it all that lies below.
-            for snapshot in queue.into_values().rev() {
-                // `fold_leftovers` meets a failure again, and reports it.
-                _ = self.fold(&snapshot).await;
-            }
+            self.fold_queued().await;
+        }
+    }
+
+    pub async fn fold_queued(self: &Arc<Self>) {
+        // Newest first, as a fold takes with it all that lies below.
+        let queue: Vec<_> = self.folder.queue.lock().values().rev().cloned().collect();
+        for snapshot in queue {
+            // `fold_leftovers` meets a failure again, and reports it.
+            _ = self.fold(&snapshot).await;
+            self.folder.queue.lock().remove(&snapshot.id);
         }
     }
 
@@ -89,28 +94,37 @@ impl Context {
 
     async fn fold_in_turn(&self, snapshot: &Arc<Snapshot>) -> Result<Root, VolumeError> {
         let mut slot = self.folder.node_log.lock().await;
-        let stack = self.snapshots.refresh(snapshot).await?;
-        if stack.layers.is_empty() {
-            return Ok(stack.root);
+        let mut stack = self.snapshots.refresh(snapshot).await?;
+        while !stack.layers.is_empty() {
+            let node_log = match slot.take() {
+                Some(node_log) => node_log,
+                None => self.open_node_log().await?,
+            };
+            let floor = stack.floor;
+            let folded = self.fold_stack(stack, &node_log).await;
+            // Another host may have been quicker with some or all of it.
+            match (folded, self.snapshots.refresh(snapshot).await) {
+                (_, Ok(now)) if now.floor != floor => {
+                    *slot = Some(node_log).filter(|node_log| node_log.log.check().is_ok());
+                    stack = now;
+                }
+                (folded, _) => {
+                    // Frees what the fold wrote. If this fails too, the next node log takes its place.
+                    _ = self
+                        .catalog()
+                        .commit(NODE_LOGS.remove(&self.hosts.me(), &node_log.id))
+                        .await;
+                    return folded;
+                }
+            }
         }
-        let node_log = match slot.take() {
-            Some(node_log) => node_log,
-            None => self.open_node_log().await?,
-        };
-        let folded = self.fold_stack(stack, &node_log).await;
-        if folded.is_ok() {
-            *slot = Some(node_log);
-        } else {
-            // Frees what the fold wrote. If this fails too, the next node log takes its place.
-            _ = self.catalog().commit(NODE_LOG.remove(&(), &node_log.id)).await;
-        }
-        folded
+        Ok(stack.root)
     }
 
     async fn open_node_log(&self) -> Result<NodeLog, VolumeError> {
         let id = LogId(self.catalog().new_id().await?);
-        self.catalog().commit(NODE_LOG.put(&(), &id)).await?;
-        let fence = NODE_LOG.require(&(), &id);
+        self.catalog().commit(NODE_LOGS.put(&self.hosts.me(), &id)).await?;
+        let fence = NODE_LOGS.require(&self.hosts.me(), &id);
         Ok(NodeLog { id, log: Log::new(self.segments.clone(), id, fence, LogPosition::default()) })
     }
 
@@ -118,7 +132,7 @@ impl Context {
         let NodeLog { id, log } = node_log;
         let (mut root, mut top) = (stack.root, stack.floor);
         let mut roots = Vec::new();
-        let mut publish = NODE_LOG.require(&(), id);
+        let mut publish = NODE_LOGS.require(&self.hosts.me(), id);
         for (snapshot, layer) in stack.layers.iter().rev() {
             root = self.nodes.fold(root, &layer.tail.delta, log).await?;
             let folded = SnapshotRecord::Blocks(root.clone());
@@ -155,7 +169,8 @@ impl Context {
         let mut slot = self.folder.node_log.lock().await;
         if let Some(NodeLog { id, log }) = slot.take() {
             let release = log.turn().await.close().await;
-            self.commit_with_release(&log, release, NODE_LOG.remove(&(), &id)).await?;
+            self.commit_with_release(&log, release, NODE_LOGS.remove(&self.hosts.me(), &id))
+                .await?;
         }
         Ok(())
     }

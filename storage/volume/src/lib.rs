@@ -9,6 +9,7 @@ mod context;
 mod error;
 mod folder;
 mod head;
+mod hosts;
 mod names;
 mod snapshot;
 pub mod tables;
@@ -18,8 +19,9 @@ mod weak_map;
 pub use block::{BlockRun, BlockVolume, Edit, Root};
 pub use context::VolumeLimits;
 pub use error::VolumeError;
+pub use hosts::{HostId, Hosts, SoleHost};
 pub use names::{Label, NameError, Reference, VolumeName};
 pub use tables::Origin;
 pub use volumes::{
-    Attachment, Changes, Description, Pinned, SIZE_BYTES_MAX, Staged, Unsettled, Volumes,
+    Attachment, Changes, Description, PinTicket, Pinned, SIZE_BYTES_MAX, Staged, Unsettled, Volumes,
 };

@@ -1,37 +1,35 @@
 //! What the catalog holds about volumes.
 //!
-//! Deleting a volume removes only its name, record and epoch. Checkpoints and log entries without a
+//! Deleting a volume removes only its name, record and claim. Checkpoints and log entries without a
 //! volume, and snapshots that nothing holds, are garbage that no transaction can bring back.
 
 use coppice_catalog::{Table, Transaction, id_type};
 use coppice_log::{LogId, LogPosition, Span};
 use serde::{Deserialize, Serialize};
 
-use crate::{Label, Reference, Root, VolumeName};
+use crate::{HostId, Label, Reference, Root, VolumeName};
 
 id_type!(VolumeId);
 id_type!(SnapshotId);
 id_type!(PinId);
-id_type!(
-    /// Raised to fence whoever may still be writing to a volume.
-    Epoch
-);
 
 pub const NAMES: Table<VolumeName, VolumeId> = Table::new("name");
 pub const VOLUMES: Table<VolumeId, VolumeRecord> = Table::new("volume");
-pub const EPOCHS: Table<VolumeId, Epoch> = Table::new("epoch");
+pub const CLAIMS: Table<VolumeId, Claim> = Table::new("claim");
+/// Changes whenever a volume gains a checkpoint or attachment, which a deletion must not overlook.
+pub const HOLDS: Table<VolumeId, u64> = Table::new("holds");
 /// Volumes that are being imported, and have no name yet.
-pub const STAGED: Table<VolumeId, ()> = Table::new("staged");
+pub const STAGED: Table<VolumeId, HostId> = Table::new("staged");
 pub const CHECKPOINTS: Table<(VolumeId, Label), CheckpointRecord> = Table::new("checkpoint");
 /// Temporary checkpoints, which last no longer than the process.
-pub const PINS: Table<PinId, SnapshotId> = Table::new("pin");
+pub const PINS: Table<PinId, PinRecord> = Table::new("pin");
 pub const SNAPSHOTS: Table<SnapshotId, SnapshotRecord> = Table::new("snapshot");
 /// The snapshots that are still pending.
 pub const UNFOLDED: Table<SnapshotId, ()> = Table::new("unfolded");
-/// The log that folds write their nodes to.
-pub const NODE_LOG: Table<(), LogId> = Table::new("node-log");
+/// The log that each host's folds write their nodes to.
+pub const NODE_LOGS: Table<HostId, LogId> = Table::new("node-log");
 pub const ATTACHMENTS: Table<(VolumeId, u64), AttachmentRecord> = Table::new("attachment");
-pub const ENDPOINTS: Table<String, ()> = Table::new("endpoint");
+pub const ENDPOINTS: Table<(HostId, String), ()> = Table::new("endpoint");
 
 impl VolumeId {
     pub fn log(self) -> LogId {
@@ -44,13 +42,28 @@ impl SnapshotId {
     pub const EMPTY: Self = Self(0);
 }
 
-impl Epoch {
-    pub(crate) fn next(self) -> Self {
-        Self(self.0 + 1)
+/// Who may write to a volume. Every change to the volume is conditional on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    /// Raised with each change, which fences whoever may still be writing.
+    epoch: u64,
+    /// A volume without an owner has no log.
+    pub owner: Option<HostId>,
+}
+
+impl Claim {
+    pub(crate) fn passed_to(self, owner: Option<HostId>) -> Self {
+        Self { epoch: self.epoch + 1, owner }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinRecord {
+    pub host: HostId,
+    pub snapshot: SnapshotId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shape {
     Block { size_bytes: u64 },
 }
@@ -114,6 +127,7 @@ impl SnapshotRecord {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AttachmentRecord {
     pub reference: Reference,
+    pub host: HostId,
     pub endpoint: String,
     pub read_only: bool,
     /// Of the volume, when the attachment was made.

@@ -35,4 +35,8 @@ impl<K: Ord, V> WeakMap<K, V> {
         inner.values.insert(key, Arc::downgrade(&value));
         value
     }
+
+    pub fn values(&self) -> Vec<Arc<V>> {
+        self.inner.lock().values.values().filter_map(Weak::upgrade).collect()
+    }
 }

@@ -1,47 +1,70 @@
-//! Rewriting a sparse segment under the same extent names.
+//! Rewriting what is alive of a segment under the same extent names: to free the rest, to replace a
+//! damaged copy, or to move it to the cold store.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use coppice_disk::{Appender, FileBuffer};
+use coppice_disk::FileBuffer;
+use coppice_runtime::Budget;
 use tokio::sync::oneshot;
 
 use super::open::OpenSegment;
 use super::verify::Batch;
 use super::{KeptRanges, Priority, Segments};
-use crate::{LogError, Placement, SEGMENTS, SegmentId, SegmentRecord, SegmentState};
+use crate::store::{Permit, SegmentWriter};
+use crate::{Location, LogError, SegmentId, SegmentRecord, SegmentState};
 
 const WRITE_BYTES: usize = 1 << 20;
+/// A queue of its own, so that a slow copy holds up no user's write.
+const QUEUE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    Hot,
+    Cold,
+}
 
 impl Segments {
     /// Keeps only `live`: sorted ranges, none adjacent, that hold all that can still be reached.
     ///
-    /// Does nothing if the segment is no longer as `record` says. Fails if a live chunk is damaged,
-    /// since a fault of this one read would otherwise be stored for good.
+    /// Does nothing if the segment is no longer as `record` says. Fails if a live chunk is damaged
+    /// in every copy, since a fault of this one read would otherwise be stored for good.
     pub async fn compact(
         &self,
         segment: SegmentId,
         record: &SegmentRecord,
         live: &[Range<u32>],
+        tier: Tier,
     ) -> Result<(), LogError> {
-        let source = self.open_copy(segment, record).await?;
         let table = KeptRanges::encode(segment, record.salt, live);
         let kept_bytes = live.iter().map(|range| range.end - range.start).sum();
-        self.allowance().take(u64::from(kept_bytes) + 2 * table.len() as u64, Priority::Upkeep)?;
-        let (unlisted, appender) = self.create_file().await?;
-        if let Err(error) = copy(&source, live, &table, appender).await {
-            self.disk().remove(unlisted.file).await?;
-            return Err(error);
+        if tier == Tier::Hot {
+            self.allowance()
+                .take(u64::from(kept_bytes) + 2 * table.len() as u64, Priority::Upkeep)?;
         }
-        let compacted = SegmentRecord {
-            placement: Placement::Local(unlisted.file),
-            state: SegmentState::Compacted { table_bytes: table.len() as u32, kept_bytes },
-            ..record.clone()
-        };
-        // If the outcome is unknown both files stay, and `remove_strays` takes the loser.
-        let swapped = self.catalog().commit(SEGMENTS.replace(&segment, record, &compacted)).await?;
-        self.0.open.remove(&segment);
-        Ok(self.disk().remove(if swapped { record.file() } else { unlisted.file }).await?)
+        let permit = Permit::take(self.catalog()).await?;
+        let writer = self.store(tier)?.create(self.catalog().new_id().await?, None).await?;
+        let copied =
+            async { copy(&self.open_copy(segment, record).await?, live, &table, &writer).await };
+        match copied.await {
+            Ok(placement) => {
+                let state = SegmentState::Compacted { table_bytes: table.len() as u32, kept_bytes };
+                self.swap(
+                    segment,
+                    record,
+                    &SegmentRecord { placement, state, ..record.clone() },
+                    permit,
+                )
+                .await
+            }
+            Err(error) => {
+                self.remove_files(&writer.placement(), &[]).await;
+                match self.has_moved(segment, record).await {
+                    Ok(true) | Err(LogError::Gone(_)) => Ok(()),
+                    _ => Err(error),
+                }
+            }
+        }
     }
 }
 
@@ -49,28 +72,34 @@ async fn copy(
     source: &OpenSegment,
     live: &[Range<u32>],
     table: &[u8],
-    appender: Arc<dyn Appender>,
-) -> Result<(), LogError> {
-    let mut output = Output { appender, buffer: FileBuffer::new(0, WRITE_BYTES), filled: 0 };
+    writer: &Arc<dyn SegmentWriter>,
+) -> Result<Vec<Location>, LogError> {
+    let buffer = FileBuffer::new(0, WRITE_BYTES);
+    let mut output = Output { writer, queue: Budget::new(QUEUE_BYTES), buffer, filled: 0 };
     output.push(table).await?;
     for batch in Batch::plan(source, live)? {
-        let bytes = batch.read(source).await?;
-        for (_, sealed) in batch.checked(source, &bytes) {
-            output.push(sealed?).await?;
+        let gathered = batch.gather(source, false).await?;
+        if let Some(chunk) = batch.damaged(&gathered).next() {
+            return Err(LogError::Damaged { segment: source.key.segment, offset: chunk.start });
+        }
+        for sealed in batch.chunks(&gathered) {
+            output.push(sealed).await?;
         }
     }
     output.push(table).await?;
     output.write().await?;
-    Ok(output.appender.sync().await?)
+    writer.clone().sync().await?;
+    writer.clone().finish().await
 }
 
-struct Output {
-    appender: Arc<dyn Appender>,
+struct Output<'a> {
+    writer: &'a Arc<dyn SegmentWriter>,
+    queue: Budget,
     buffer: FileBuffer,
     filled: usize,
 }
 
-impl Output {
+impl Output<'_> {
     async fn push(&mut self, mut bytes: &[u8]) -> Result<(), LogError> {
         while !bytes.is_empty() {
             if self.filled == WRITE_BYTES {
@@ -89,7 +118,15 @@ impl Output {
         let mut full = std::mem::replace(&mut self.buffer, next);
         full.truncate(std::mem::take(&mut self.filled));
         let (sender, outcome) = oneshot::channel();
-        self.appender.clone().append(full, Box::new(|result| drop(sender.send(result))));
+        let queued = match self.queue.try_reserve(full.len()) {
+            Some(queued) => queued,
+            None => {
+                // Unlike waiting for room, this gives up when the copies do not answer.
+                self.writer.clone().sync().await?;
+                self.queue.reserve(full.len()).await
+            }
+        };
+        self.writer.clone().append(full, queued, Box::new(|result| drop(sender.send(result))));
         Ok(outcome.await.map_err(std::io::Error::other)??)
     }
 }

@@ -4,19 +4,22 @@ use std::sync::Arc;
 use coppice_disk::{Reader, Source};
 use coppice_runtime::Weigh;
 
-use super::{KeptRanges, Segments};
+use super::cache::CachedReader;
+use super::{KeptRanges, Segments, Tier};
 use crate::crypto::SegmentKey;
-use crate::scan::Scanner;
-use crate::{LogError, SegmentId, SegmentRecord, SegmentState};
+use crate::store::Readers;
+use crate::{LogError, SegmentId, SegmentRecord, SegmentState, Site};
 
 /// More than an open segment takes in memory, so that the cache's budget also bounds descriptors.
 pub(super) const DESCRIPTOR_WEIGHT_BYTES: u64 = 16 << 10;
 
-/// One physical copy of a segment, open for reading.
+/// A segment as of one placement, open for reading.
 pub(crate) struct OpenSegment {
     pub record: SegmentRecord,
     pub key: SegmentKey,
-    pub reader: Arc<dyn Reader>,
+    pub readers: Readers,
+    /// The same as `readers.any`, if that goes through the local cache.
+    cached: Option<Arc<CachedReader>>,
     kept: Option<KeptRanges>,
 }
 
@@ -33,8 +36,35 @@ impl OpenSegment {
         offset.map(u64::from).ok_or(LogError::Gone(self.key.segment))
     }
 
-    pub fn scanner(&self, source: Source) -> Scanner {
-        Scanner::new(self.reader.clone(), source, self.key.segment, self.key.salt)
+    /// The copies to try one by one when `readers.any` has given bad bytes for a range of the file.
+    pub fn second_opinions(&self, bad: Range<u64>) -> Vec<Arc<dyn Reader>> {
+        if let Some(cached) = &self.cached {
+            cached.forget(bad);
+        }
+        self.readers
+            .each
+            .iter()
+            .filter(|copy| !Arc::ptr_eq(copy, &self.readers.any))
+            .cloned()
+            .collect()
+    }
+
+    async fn read_kept(&self, table_bytes: u32, kept_bytes: u32) -> Result<KeptRanges, LogError> {
+        let segment = self.key.segment;
+        let mut failure = LogError::Gone(segment);
+        for offset in [0, table_bytes + kept_bytes].map(u64::from) {
+            for reader in &self.readers.each {
+                let table = reader.clone().read(offset, table_bytes as usize, Source::Cache).await;
+                match table
+                    .map_err(LogError::from)
+                    .and_then(|table| KeptRanges::parse(&table, segment, &self.key.salt))
+                {
+                    Ok(kept) => return Ok(kept),
+                    Err(error) => failure = failure.or_hopeful(error),
+                }
+            }
+        }
+        Err(failure)
     }
 }
 
@@ -53,12 +83,17 @@ impl Segments {
         }
     }
 
+    /// Whether to try again after a failure with the placement in `seen`.
     pub(super) async fn has_moved(
         &self,
         segment: SegmentId,
         seen: &SegmentRecord,
     ) -> Result<bool, LogError> {
-        Ok(self.record(segment).await?.placement != seen.placement)
+        let has_moved = self.record(segment).await?.placement != seen.placement;
+        if has_moved {
+            self.0.open.remove_if(&segment, |open| open.record == *seen);
+        }
+        Ok(has_moved)
     }
 
     pub(super) async fn open_copy(
@@ -69,22 +104,19 @@ impl Segments {
         if record.master_key != self.0.master_key.id() {
             return Err(LogError::ForeignKey(segment));
         }
-        let reader = self.disk().open(record.file()).await?;
-        let mut kept = None;
-        if let SegmentState::Compacted { table_bytes, kept_bytes } = record.state {
-            let read_table = async |offset: u32| {
-                let table = reader.clone().read(offset.into(), table_bytes as usize, Source::Cache);
-                KeptRanges::parse(&table.await?, segment, &record.salt)
-            };
-            kept = Some(match read_table(0).await {
-                Ok(table) => table,
-                Err(error) => {
-                    tracing::warn!(segment = segment.0, %error, "using the spare relocation table");
-                    read_table(table_bytes + kept_bytes).await?
-                }
-            });
+        let placement = &record.placement;
+        let mut readers = self.store(Tier::of(placement))?.open(segment, placement).await?;
+        let is_remote = placement.iter().any(|location| location.site != Site::Local);
+        let cache = self.0.cache.as_ref().filter(|_| is_remote);
+        let cached = cache.map(|cache| cache.over(readers.any.clone(), segment, record.state));
+        if let Some(cached) = &cached {
+            readers.any = cached.clone();
         }
         let key = self.0.master_key.segment_key(segment, record.salt);
-        Ok(OpenSegment { record: record.clone(), key, reader, kept })
+        let mut open = OpenSegment { record: record.clone(), key, readers, cached, kept: None };
+        if let SegmentState::Compacted { table_bytes, kept_bytes } = record.state {
+            open.kept = Some(open.read_kept(table_bytes, kept_bytes).await?);
+        }
+        Ok(open)
     }
 }

@@ -1,11 +1,13 @@
 use std::cell::RefCell;
+use std::sync::Arc;
 
-use coppice_disk::Source;
+use coppice_disk::{Reader, Source};
 
 use super::Segments;
 use super::open::OpenSegment;
 use crate::extent::sealed_bytes;
 use crate::record::SEGMENT_HEADER_BYTES;
+use crate::scan::Scanner;
 use crate::{CHUNK_BYTES, Extent, LogError, Span};
 
 /// Ciphertext passes through a buffer small enough to stay in the processor's cache.
@@ -25,7 +27,7 @@ impl Segments {
                 let stored = extent.chunks(step * STEP_CHUNKS..(step + 1) * STEP_CHUNKS).stored();
                 sealed.resize(sealed.len().max(sealed_bytes(plain.len())), 0);
                 let sealed = &mut sealed[..sealed_bytes(plain.len())];
-                open.locate(&stored).is_ok_and(|offset| open.reader.read_now(offset, sealed))
+                open.locate(&stored).is_ok_and(|offset| open.readers.any.read_now(offset, sealed))
                     && open.key.open(stored.start, sealed, plain).is_ok()
             })
         })
@@ -39,14 +41,13 @@ impl Segments {
             if outcome.is_ok() || !self.has_moved(extent.segment, &open.record).await? {
                 return outcome;
             }
-            self.0.open.remove(&extent.segment);
         }
     }
 
     /// Starts to bring `extent` into the cache.
     pub async fn prefetch(&self, extent: Extent) -> Result<(), LogError> {
         let (open, stored) = (self.open(extent.segment).await?, extent.stored());
-        open.reader.prefetch(open.locate(&stored)?, stored.len() as u64);
+        open.readers.any.prefetch(open.locate(&stored)?, stored.len() as u64);
         Ok(())
     }
 
@@ -56,23 +57,26 @@ impl Segments {
         span: &Span,
         mut apply: impl FnMut(&[u8], Extent) -> Result<(), E>,
     ) -> Result<(), E> {
-        let segment = span.segment;
-        let open = self.open(segment).await?;
-        let mut scanner = open.scanner(Source::Cache);
+        let mut open = self.open(span.segment).await?;
+        let mut scanner = scanner(&open, &open.readers.any);
         let mut offset = span.bytes.start.max(SEGMENT_HEADER_BYTES);
         let mut description = Vec::new();
         while offset < span.bytes.end {
-            let header = scanner.record(offset).await?;
-            let header = header.ok_or(LogError::Damaged { segment, offset })?;
-            let sealed = header.description(segment);
-            description.resize(sealed.length as usize, 0);
-            open.key.open(
-                sealed.offset,
-                scanner.bytes(sealed.stored()).await?,
-                &mut description,
-            )?;
-            apply(&description, header.payload(segment))?;
-            offset = header.payload(segment).stored().end;
+            let mut outcome = describe(&open, &mut scanner, offset, &mut description).await;
+            if let Err(failure) = outcome {
+                outcome = describe_elsewhere(&open, offset, &mut description, failure).await;
+            }
+            match outcome {
+                Ok(payload) => {
+                    apply(&description, payload)?;
+                    offset = payload.stored().end;
+                }
+                Err(_) if self.has_moved(span.segment, &open.record).await? => {
+                    open = self.open(span.segment).await?;
+                    scanner = self::scanner(&open, &open.readers.any);
+                }
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(())
     }
@@ -80,6 +84,53 @@ impl Segments {
 
 async fn read_copy(open: &OpenSegment, extent: Extent, plain: &mut [u8]) -> Result<(), LogError> {
     let stored = extent.stored();
-    let sealed = open.reader.clone().read(open.locate(&stored)?, stored.len(), Source::Cache);
-    open.key.open(stored.start, &sealed.await?, plain)
+    let offset = open.locate(&stored)?;
+    let mut read_from = async |reader: Arc<dyn Reader>| {
+        open.key.open(stored.start, &reader.read(offset, stored.len(), Source::Cache).await?, plain)
+    };
+    let mut failure = match read_from(open.readers.any.clone()).await {
+        Err(damaged @ LogError::Damaged { .. }) => damaged,
+        outcome => return outcome,
+    };
+    for copy in open.second_opinions(offset..offset + stored.len() as u64) {
+        match read_from(copy).await {
+            Ok(()) => return Ok(()),
+            Err(error) => failure = failure.or_hopeful(error),
+        }
+    }
+    Err(failure)
+}
+
+fn scanner(open: &OpenSegment, reader: &Arc<dyn Reader>) -> Scanner {
+    Scanner::new(reader.clone(), Source::Cache, open.key.segment, open.key.salt)
+}
+
+/// Reads the description of the record at `offset`, and returns the name of its payload.
+async fn describe(
+    open: &OpenSegment,
+    scanner: &mut Scanner,
+    offset: u32,
+    description: &mut Vec<u8>,
+) -> Result<Extent, LogError> {
+    let segment = open.key.segment;
+    let header = scanner.record(offset).await?.ok_or(LogError::Damaged { segment, offset })?;
+    let sealed = header.description(segment);
+    description.resize(sealed.length as usize, 0);
+    open.key.open(sealed.offset, scanner.bytes(sealed.stored()).await?, description)?;
+    Ok(header.payload(segment))
+}
+
+async fn describe_elsewhere(
+    open: &OpenSegment,
+    offset: u32,
+    description: &mut Vec<u8>,
+    mut failure: LogError,
+) -> Result<Extent, LogError> {
+    for copy in open.second_opinions(offset.into()..u64::from(offset) + 1) {
+        match describe(open, &mut scanner(open, &copy), offset, description).await {
+            Ok(payload) => return Ok(payload),
+            Err(error) => failure = failure.or_hopeful(error),
+        }
+    }
+    Err(failure)
 }

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use coppice_disk::Disk;
-
 use crate::LogError;
+use crate::store::SegmentStore;
 
 /// How much may be written before the disk is asked again how full it is.
 const GRANT_BYTES_MAX: u64 = 4 << 20;
@@ -18,14 +17,14 @@ pub enum Priority {
 
 /// Refuses writes before the disk does, so that a full disk can still delete and clean.
 pub(crate) struct Allowance {
-    disk: Arc<dyn Disk>,
+    store: Arc<dyn SegmentStore>,
     reserve_bytes: u64,
     granted_bytes: AtomicU64,
 }
 
 impl Allowance {
-    pub fn new(disk: Arc<dyn Disk>, reserve_bytes: u64) -> Self {
-        Self { disk, reserve_bytes, granted_bytes: AtomicU64::new(0) }
+    pub fn new(store: Arc<dyn SegmentStore>, reserve_bytes: u64) -> Self {
+        Self { store, reserve_bytes, granted_bytes: AtomicU64::new(0) }
     }
 
     pub fn take(&self, bytes: u64, priority: Priority) -> Result<(), LogError> {
@@ -33,7 +32,7 @@ impl Allowance {
         if self.granted_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok() {
             return Ok(());
         }
-        let left = self.disk.space()?.available_bytes.saturating_sub(bytes);
+        let left = self.store.space()?.available_bytes.saturating_sub(bytes);
         let spare = left.saturating_sub(self.reserve_bytes);
         self.granted_bytes.store((spare / 2).min(GRANT_BYTES_MAX), Ordering::Relaxed);
         let floor = match priority {
@@ -49,6 +48,6 @@ impl Allowance {
     }
 
     pub fn is_short(&self) -> bool {
-        self.disk.space().is_ok_and(|space| space.available_bytes < 2 * self.reserve_bytes)
+        self.store.space().is_ok_and(|space| space.available_bytes < 2 * self.reserve_bytes)
     }
 }

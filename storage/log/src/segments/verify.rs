@@ -7,7 +7,7 @@ use coppice_disk::{FileBuffer, Source};
 use super::Segments;
 use super::open::OpenSegment;
 use crate::extent::{SEALED_CHUNK_BYTES, plain_bytes};
-use crate::{CHUNK_BYTES, LogError, SegmentId};
+use crate::{CHUNK_BYTES, LogError, SegmentId, SegmentRecord};
 
 const BATCH_BYTES_MAX: u64 = 1 << 20;
 /// Reading through a gap this short is cheaper than another request.
@@ -47,42 +47,127 @@ impl Batch {
             && next.end - self.file_range.start <= BATCH_BYTES_MAX
     }
 
-    pub async fn read(&self, open: &OpenSegment) -> Result<FileBuffer, LogError> {
-        let Range { start, end } = self.file_range;
-        Ok(open.reader.clone().read(start, (end - start) as usize, Source::Device).await?)
+    /// Reads the batch from one copy after another: from all, or only until every chunk is good.
+    pub async fn gather(&self, open: &OpenSegment, all_copies: bool) -> Result<Gathered, LogError> {
+        let (start, length) =
+            (self.file_range.start, (self.file_range.end - self.file_range.start) as usize);
+        let mut gathered: Option<Gathered> = None;
+        let (mut has_bad_copy, mut unanswered) = (false, None);
+        for copy in &open.readers.each {
+            let bytes = match copy
+                .clone()
+                .read(start, length, Source::Device)
+                .await
+                .map_err(LogError::from)
+            {
+                Ok(bytes) if bytes.len() == length => bytes,
+                Err(error @ LogError::Unavailable(_)) => {
+                    unanswered = Some(error);
+                    continue;
+                }
+                // What is missing or unreadable fails its check like any other damage.
+                short => {
+                    let mut bytes = FileBuffer::copy_of(start, &vec![0; length]);
+                    short.iter().for_each(|short| bytes[..short.len()].copy_from_slice(short));
+                    bytes
+                }
+            };
+            let bad: Vec<usize> =
+                (0..self.chunks.len()).filter(|&index| !self.checks(open, &bytes, index)).collect();
+            has_bad_copy |= !bad.is_empty();
+            match &mut gathered {
+                None => gathered = Some(Gathered { bytes, bad, has_bad_copy }),
+                Some(best) => {
+                    for index in best.bad.extract_if(.., |index| bad.binary_search(index).is_err())
+                    {
+                        best.bytes[self.place(index)].copy_from_slice(&bytes[self.place(index)]);
+                    }
+                    best.has_bad_copy = has_bad_copy;
+                }
+            }
+            if !all_copies && gathered.as_ref().is_some_and(|best| best.bad.is_empty()) {
+                break;
+            }
+        }
+        match (gathered, unanswered) {
+            (Some(best), unanswered) if best.bad.is_empty() || unanswered.is_none() => Ok(best),
+            (_, unanswered) => Err(unanswered.unwrap_or(LogError::Gone(open.key.segment))),
+        }
     }
 
-    /// Each chunk's range, with its sealed bytes if they pass their check.
-    pub fn checked<'a>(
-        &'a self,
-        open: &'a OpenSegment,
-        bytes: &'a [u8],
-    ) -> impl Iterator<Item = (&'a Range<u32>, Result<&'a [u8], LogError>)> {
-        let mut plain = [0; CHUNK_BYTES];
-        self.chunks.iter().map(move |(chunk, offset)| {
-            let start = (offset - self.file_range.start) as usize;
-            let sealed = bytes.get(start..start + chunk.len()).unwrap_or_default();
-            let opened = open.key.open(chunk.start, sealed, &mut plain[..plain_bytes(chunk.len())]);
-            (chunk, opened.map(|()| sealed))
-        })
+    /// Where a chunk is in the batch's bytes.
+    fn place(&self, index: usize) -> Range<usize> {
+        let (chunk, offset) = &self.chunks[index];
+        let start = (offset - self.file_range.start) as usize;
+        start..start + chunk.len()
+    }
+
+    fn checks(&self, open: &OpenSegment, bytes: &[u8], index: usize) -> bool {
+        let (sealed, mut plain) = (&bytes[self.place(index)], [0; CHUNK_BYTES]);
+        open.key
+            .open(self.chunks[index].0.start, sealed, &mut plain[..plain_bytes(sealed.len())])
+            .is_ok()
+    }
+
+    /// The sealed bytes of each chunk.
+    pub fn chunks<'a>(&'a self, gathered: &'a Gathered) -> impl Iterator<Item = &'a [u8]> {
+        (0..self.chunks.len()).map(|index| &gathered.bytes[self.place(index)])
+    }
+
+    /// The ranges in the segment of the chunks that no copy has intact.
+    pub fn damaged<'a>(&'a self, gathered: &'a Gathered) -> impl Iterator<Item = Range<u32>> {
+        gathered.bad.iter().map(|&index| self.chunks[index].0.clone())
     }
 }
 
+/// The best of what the copies hold of a batch.
+pub(super) struct Gathered {
+    bytes: FileBuffer,
+    /// The indexes of the chunks that are good in none.
+    bad: Vec<usize>,
+    has_bad_copy: bool,
+}
+
+pub struct Verified {
+    pub record: SegmentRecord,
+    /// The chunks that no copy has intact.
+    pub damaged: Vec<Range<u32>>,
+    /// Whether any copy that answered has a bad chunk.
+    pub has_bad_copy: bool,
+}
+
 impl Segments {
-    /// The chunks within `live` that cannot be read or fail their check.
+    /// Checks every chunk within `live`, in every copy that answers.
     pub async fn verify(
         &self,
         segment: SegmentId,
         live: &[Range<u32>],
-    ) -> Result<Vec<Range<u32>>, LogError> {
-        // Not from the cache, whose descriptor may outlive the file.
-        let open = self.open_copy(segment, &self.record(segment).await?).await?;
-        let mut damaged = Vec::new();
-        for batch in Batch::plan(&open, live)? {
-            let bytes = batch.read(&open).await.unwrap_or_else(|_| FileBuffer::new(0, 0));
-            let failed = batch.checked(&open, &bytes).filter(|(_, sealed)| sealed.is_err());
-            damaged.extend(failed.map(|(chunk, _)| chunk.clone()));
+    ) -> Result<Verified, LogError> {
+        loop {
+            let record = self.record(segment).await?;
+            let verified = self.verify_copy(segment, &record, live).await;
+            let is_sound = verified.as_ref().is_ok_and(|verified| !verified.has_bad_copy);
+            if is_sound || !self.has_moved(segment, &record).await? {
+                return verified;
+            }
         }
-        Ok(damaged)
+    }
+
+    async fn verify_copy(
+        &self,
+        segment: SegmentId,
+        record: &SegmentRecord,
+        live: &[Range<u32>],
+    ) -> Result<Verified, LogError> {
+        // Not from the cache, whose descriptor may outlive the file.
+        let open = self.open_copy(segment, record).await?;
+        let mut verified =
+            Verified { record: record.clone(), damaged: Vec::new(), has_bad_copy: false };
+        for batch in Batch::plan(&open, live)? {
+            let gathered = batch.gather(&open, true).await?;
+            verified.damaged.extend(batch.damaged(&gathered));
+            verified.has_bad_copy |= gathered.has_bad_copy;
+        }
+        Ok(verified)
     }
 }

@@ -88,11 +88,13 @@ impl Log {
         if let Some(durable) = self.0.progress.lock().covers(wanted)? {
             return Ok(durable);
         }
-        let (written, appenders) = self.0.progress.lock().unsynced();
-        for appender in appenders {
-            if let Err(error) = appender.sync().await {
-                return Err(self.0.progress.lock().poison(error));
-            }
+        let (written, writers) = self.0.progress.lock().unsynced();
+        for writer in writers {
+            writer.sync().await.inspect_err(|error| {
+                if !error.is_transient() {
+                    self.0.progress.lock().poison(error);
+                }
+            })?;
         }
         self.0.progress.lock().durable = written;
         Ok(written)
@@ -105,8 +107,8 @@ impl Log {
         if !finished.is_empty() {
             self.barrier().await?;
         }
-        for (segment, length) in finished {
-            self.0.segments.seal(segment, length).await?;
+        for (segment, length, writer) in finished {
+            self.0.segments.seal_written(segment, length, writer, self.0.fence.clone()).await?;
             self.0.progress.lock().sealed(segment);
         }
         Ok(())

@@ -1,9 +1,7 @@
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use coppice_disk::Appender;
-
+use crate::store::SegmentWriter;
 use crate::{LogError, LogPosition, SegmentId, Span};
 
 /// How far a log is written, durable, sealed and released. It does no I/O.
@@ -15,7 +13,7 @@ pub(super) struct Progress {
     /// Segments before this one take no more records.
     pub finished_before_ordinal: u32,
     members: Vec<Member>,
-    sync_failure: Option<Arc<io::Error>>,
+    sync_failure: Option<LogError>,
 }
 
 struct Member {
@@ -23,7 +21,7 @@ struct Member {
     segment: SegmentId,
     length: u32,
     /// Until it is sealed.
-    appender: Option<Arc<dyn Appender>>,
+    writer: Option<Arc<dyn SegmentWriter>>,
     append_failure: Option<LogError>,
 }
 
@@ -41,11 +39,11 @@ impl Progress {
     }
 
     pub fn check(&self) -> Result<(), LogError> {
-        self.sync_failure.clone().map_or(Ok(()), |cause| Err(LogError::SyncFailed(cause)))
+        self.sync_failure.clone().map_or(Ok(()), Err)
     }
 
-    pub fn poison(&mut self, cause: io::Error) -> LogError {
-        LogError::SyncFailed(self.sync_failure.insert(Arc::new(cause)).clone())
+    pub fn poison(&mut self, cause: &LogError) {
+        self.sync_failure = Some(cause.clone());
     }
 
     /// The durable position, if it has reached `wanted`.
@@ -53,9 +51,9 @@ impl Progress {
         self.check().map(|()| (self.durable >= wanted).then_some(self.durable))
     }
 
-    pub fn opened(&mut self, ordinal: u32, segment: SegmentId, appender: Arc<dyn Appender>) {
-        let appender = Some(appender);
-        self.members.push(Member { ordinal, segment, length: 0, appender, append_failure: None });
+    pub fn opened(&mut self, ordinal: u32, segment: SegmentId, writer: Arc<dyn SegmentWriter>) {
+        let writer = Some(writer);
+        self.members.push(Member { ordinal, segment, length: 0, writer, append_failure: None });
     }
 
     /// Notes how the append that would end at `end` went.
@@ -75,23 +73,25 @@ impl Progress {
     }
 
     /// The written position, and the files to sync in order to make it durable.
-    pub fn unsynced(&self) -> (LogPosition, Vec<Arc<dyn Appender>>) {
+    pub fn unsynced(&self) -> (LogPosition, Vec<Arc<dyn SegmentWriter>>) {
         let behind = self.members.iter().filter(|member| {
             let end = LogPosition { ordinal: member.ordinal, offset: member.length };
             member.length > 0 && end > self.durable
         });
-        (self.written, behind.filter_map(|member| member.appender.clone()).collect())
+        (self.written, behind.filter_map(|member| member.writer.clone()).collect())
     }
 
-    pub fn finished_unsealed(&self) -> Vec<(SegmentId, u32)> {
-        let members = self.members.iter().filter(|member| member.appender.is_some());
-        let finished = members.filter(|member| member.ordinal < self.finished_before_ordinal);
-        finished.map(|member| (member.segment, member.length)).collect()
+    pub fn finished_unsealed(&self) -> Vec<(SegmentId, u32, Arc<dyn SegmentWriter>)> {
+        let finished =
+            self.members.iter().filter(|member| member.ordinal < self.finished_before_ordinal);
+        finished
+            .filter_map(|member| Some((member.segment, member.length, member.writer.clone()?)))
+            .collect()
     }
 
     pub fn sealed(&mut self, segment: SegmentId) {
         if let Some(member) = self.members.iter_mut().find(|member| member.segment == segment) {
-            member.appender = None;
+            member.writer = None;
         }
     }
 

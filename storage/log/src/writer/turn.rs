@@ -105,12 +105,11 @@ impl<'a> Turn<'a> {
         let (sender, receiver) = oneshot::channel();
         let shared = log.clone();
         let done = move |outcome: io::Result<()>| {
-            drop(queued);
             let outcome = outcome.map_err(LogError::from);
             shared.finish_append(appended, &outcome, apply);
             _ = sender.send(outcome.map(|()| appended));
         };
-        segment.appender.clone().append(buffer, Box::new(done));
+        segment.writer.clone().append(buffer, queued, Box::new(done));
         if appended.end.offset >= segments.limits().segment_bytes / 2 {
             self.open_spare();
         }
@@ -195,11 +194,11 @@ impl Log {
             Some(unused) => LOGS.require(&key, &unused),
             None => LOGS.require_absent(&key),
         };
-        let (fence, incarnation) = (self.0.fence.clone(), segments.disk().incarnation());
+        let incarnation = segments.hot().incarnation();
         let list =
-            |segment| fence.and(unchanged).and(LOGS.put(&key, &LogEntry { segment, incarnation }));
-        let new = segments.create(list).await?;
-        self.0.progress.lock().opened(ordinal, new.key.segment, new.appender.clone());
+            |segment| unchanged.clone().and(LOGS.put(&key, &LogEntry { segment, incarnation }));
+        let new = segments.create(&self.0.fence, list).await?;
+        self.0.progress.lock().opened(ordinal, new.key.segment, new.writer.clone());
         Ok(new)
     }
 

@@ -56,6 +56,9 @@ impl Counts {
         while let Some((_, level)) = frontier.pop_last() {
             for (subtree, by) in self.judge(level, &mut net).await? {
                 match (nodes.load_once(&subtree).await.as_deref(), &mut *unreadable) {
+                    (Err(TreeError::Log(error)), _) if error.is_transient() => {
+                        return Err(error.clone().into());
+                    }
                     (Ok(Node::Inner(children)), _) => {
                         children.iter().for_each(|child| adjust(&mut frontier, child, by));
                     }

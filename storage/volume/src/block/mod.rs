@@ -1,6 +1,7 @@
 //! Block volumes: offsets mapped to extents.
 
 mod edit;
+mod patience;
 mod read;
 mod run;
 mod write;
@@ -9,10 +10,12 @@ use std::sync::Arc;
 
 use coppice_device::{Allocation, BlockDevice, DeviceError, Write, check_range};
 
+use crate::VolumeError;
 use crate::context::Context;
 use crate::head::Head;
 use crate::snapshot::Snapshot;
 pub use edit::Edit;
+use patience::Patience;
 pub use run::{BlockRun, Root};
 
 /// A volume or checkpoint, as a disk.
@@ -37,12 +40,31 @@ impl BlockVolume {
         Self { context, backing: Backing::Frozen { snapshot, size_bytes } }
     }
 
+    /// Why the device has stopped for good, if it has: a failed sync, or a takeover.
+    pub fn failure(&self) -> Option<VolumeError> {
+        let Backing::Head { head, .. } = &self.backing else { return None };
+        head.check().err().map(Into::into)
+    }
+
     fn writable_head(&self) -> Result<&Arc<Head>, DeviceError> {
         match &self.backing {
             Backing::Head { head, read_only: false } => Ok(head),
             _ => Err(DeviceError::ReadOnly),
         }
     }
+}
+
+/// Runs a request, which must be safe to repeat, until it succeeds or patience ends.
+macro_rules! patiently {
+    ($volume:expr, $request:expr) => {{
+        let mut patience = Patience::new(&$volume.context);
+        loop {
+            match $request.await {
+                Ok(done) => break Ok(done),
+                Err(error) => Box::pin(patience.sit_out(error)).await?,
+            }
+        }
+    }};
 }
 
 impl BlockDevice for BlockVolume {
@@ -59,7 +81,7 @@ impl BlockDevice for BlockVolume {
 
     async fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), DeviceError> {
         let bytes = check_range(self.size_bytes(), offset, buffer.len() as u64)?;
-        Ok(self.read_bytes(bytes, buffer).await?)
+        patiently!(self, self.read_bytes(bytes.clone(), buffer))
     }
 
     async fn write(&self, writes: &[Write<'_>]) -> Result<(), DeviceError> {
@@ -67,19 +89,18 @@ impl BlockDevice for BlockVolume {
         for write in writes {
             check_range(head.size_bytes(), write.offset, write.data.len() as u64)?;
         }
-        Ok(self.write_batch(head, writes).await?)
+        patiently!(self, self.write_batch(head, writes))
     }
 
     async fn write_zeroes(&self, offset: u64, length: u64) -> Result<(), DeviceError> {
         let head = self.writable_head()?;
-        Ok(self.clear(head, check_range(head.size_bytes(), offset, length)?).await?)
+        let bytes = check_range(head.size_bytes(), offset, length)?;
+        patiently!(self, self.clear(head, bytes.clone()))
     }
 
     async fn flush(&self) -> Result<(), DeviceError> {
-        if let Backing::Head { head, .. } = &self.backing {
-            head.barrier().await?;
-        }
-        Ok(())
+        let Backing::Head { head, .. } = &self.backing else { return Ok(()) };
+        patiently!(self, head.barrier())
     }
 
     async fn allocation(
@@ -88,7 +109,8 @@ impl BlockDevice for BlockVolume {
         length: u64,
         count_max: usize,
     ) -> Result<Vec<Allocation>, DeviceError> {
-        Ok(self.stretches(check_range(self.size_bytes(), offset, length)?, count_max).await?)
+        let bytes = check_range(self.size_bytes(), offset, length)?;
+        patiently!(self, self.stretches(bytes.clone(), count_max))
     }
 
     async fn prefetch(&self, offset: u64, length: u64) -> Result<(), DeviceError> {

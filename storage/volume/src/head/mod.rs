@@ -15,15 +15,15 @@ use tokio::sync::{Mutex, Notify};
 use crate::backlog::Tail;
 use crate::context::Context;
 use crate::snapshot::{Snapshot, Stack};
-use crate::tables::{Epoch, VolumeId};
+use crate::tables::{CLAIMS, Claim, VolumeId};
 use crate::{BlockRun, Edit, VolumeError};
-pub(crate) use open::Slot;
+pub(crate) use open::{Purpose, Slot};
 use publish::Control;
 
 pub(crate) struct Head {
     pub context: Arc<Context>,
     pub id: VolumeId,
-    pub epoch: Epoch,
+    pub claim: Claim,
     /// Keeps this head findable for as long as it lives.
     _slot: Arc<Slot>,
     log: Log,
@@ -60,6 +60,15 @@ impl Head {
     pub fn check(&self) -> Result<(), LogError> {
         self.log.check()?;
         if self.retired.load(Ordering::Relaxed) { Err(LogError::Fenced) } else { Ok(()) }
+    }
+
+    /// Asks the catalog whether the volume is still this head's, and stops the head if it is not.
+    pub async fn verify_claim(&self) -> Result<(), LogError> {
+        if self.context.catalog().get(&CLAIMS, &self.id).await? != Some(self.claim) {
+            self.retired.store(true, Ordering::Relaxed);
+            return Err(LogError::Fenced);
+        }
+        Ok(())
     }
 
     /// Consults the newest delta, and returns what lies under it at that same moment.

@@ -1,6 +1,8 @@
 use std::sync::{Arc, Weak};
 
-use coppice_log::{LOGS, Log, LogError, recover};
+use coppice_catalog::Transaction;
+use coppice_log::recovery::recover;
+use coppice_log::{LOGS, Log, LogError};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
 
@@ -8,7 +10,7 @@ use super::{Control, Head, Live};
 use crate::VolumeError;
 use crate::backlog::Tail;
 use crate::context::Context;
-use crate::tables::{EPOCHS, Epoch, SnapshotId, SnapshotRecord, VOLUMES, VolumeId, VolumeRecord};
+use crate::tables::{CLAIMS, SnapshotId, SnapshotRecord, VOLUMES, VolumeId, VolumeRecord};
 
 /// Where a volume's one head is found. Locked for the whole of each command on the volume.
 pub(crate) struct Slot {
@@ -16,36 +18,57 @@ pub(crate) struct Slot {
     pub head: Arc<Mutex<Weak<Head>>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// One command, whose transactions fail if anyone claims the volume meanwhile.
+    Command,
+    /// Serving reads and writes, for which this host must own the volume.
+    Serve,
+}
+
 impl Head {
-    /// Opens a volume that has no working head, recovering its log if it was left open.
-    ///
-    /// `None` if the volume is gone.
+    /// Opens a volume that has no working head here, taking it from an owner that is gone and
+    /// recovering its log if need be. `None` if the volume does not exist.
     pub async fn open(
         context: &Arc<Context>,
         slot: Arc<Slot>,
+        purpose: Purpose,
     ) -> Result<Option<Arc<Self>>, VolumeError> {
-        let (catalog, id) = (context.catalog(), slot.id);
-        let Some(mut epoch) = catalog.get(&EPOCHS, &id).await? else { return Ok(None) };
-        let left_open = !catalog.list_under(&LOGS, &id.log()).await?.is_empty();
-        if left_open {
-            if !catalog.commit(EPOCHS.replace(&id, &epoch, &epoch.next())).await? {
-                return Err(LogError::Fenced.into());
-            }
-            epoch = epoch.next();
+        let (catalog, id, me) = (context.catalog(), slot.id, context.hosts.me());
+        let Some(found) = context.available_claim(id).await? else { return Ok(None) };
+        let mut claim = found;
+        if found.owner.is_some() || purpose == Purpose::Serve {
+            claim = found.passed_to(Some(me));
+            commit(context, CLAIMS.replace(&id, &found, &claim)).await?;
         }
         let Some(mut record) = catalog.get(&VOLUMES, &id).await? else { return Ok(None) };
-        if left_open {
-            record = recover_log(context, id, epoch, record).await?;
+        // Only an owner has a log, and from here on the last one can list no more segments in it.
+        if found.owner.is_some() {
+            let fence = CLAIMS.require(&id, &claim);
+            let mut finish = recover_log(context, id, &fence, &mut record).await?;
+            if purpose == Purpose::Command {
+                claim = claim.passed_to(None);
+                finish = finish.and(CLAIMS.put(&id, &claim));
+            }
+            if !finish.changes.is_empty() {
+                commit(context, fence.and(finish)).await?;
+            }
         }
 
-        let base = context.snapshots.load(record.base.snapshot).await?;
+        let base = match context.snapshots.load(record.base.snapshot).await {
+            // Without a claim the state may have been replaced and reclaimed since it was read.
+            Err(_) if catalog.get(&CLAIMS, &id).await? != Some(claim) => {
+                Err(LogError::Fenced.into())
+            }
+            loaded => loaded,
+        }?;
         context.fold_later(base.clone());
-        let (fence, start) = (EPOCHS.require(&id, &epoch), record.log_start);
+        let (fence, start) = (CLAIMS.require(&id, &claim), record.log_start);
         let live = Live { base, tail: Tail::new(&context.backlog), positions: start..start };
         let head = Self {
             context: context.clone(),
             id,
-            epoch,
+            claim,
             _slot: slot,
             log: Log::new(context.segments.clone(), id.log(), fence, start),
             live: RwLock::new(live),
@@ -61,25 +84,29 @@ impl Head {
     }
 }
 
-/// Seals what the last writer left, and makes a snapshot of it.
+async fn commit(context: &Context, transaction: Transaction) -> Result<(), LogError> {
+    if context.catalog().commit(transaction).await? { Ok(()) } else { Err(LogError::Fenced) }
+}
+
+/// Seals what the last writer left, and returns the changes that make a snapshot of it.
 async fn recover_log(
     context: &Context,
     id: VolumeId,
-    epoch: Epoch,
-    old: VolumeRecord,
-) -> Result<VolumeRecord, VolumeError> {
-    let recovered = recover(&context.segments, id.log(), old.log_start).await?;
-    let mut record = old.clone();
+    fence: &Transaction,
+    record: &mut VolumeRecord,
+) -> Result<Transaction, VolumeError> {
+    if context.catalog().list_under(&LOGS, &id.log()).await?.is_empty() {
+        return Ok(Transaction::default());
+    }
+    let old = record.clone();
+    let recovered = recover(&context.segments, id.log(), fence, old.log_start).await?;
     record.log_start = recovered.end;
     record.continuity += u64::from(recovered.writes_may_be_lost);
-    let mut publish = EPOCHS.require(&id, &epoch).and(recovered.release);
+    let mut publish = recovered.release;
     if !recovered.spans.is_empty() {
         record.base.snapshot = SnapshotId(context.catalog().new_id().await?);
         let snapshot = SnapshotRecord::Pending { base: old.base.snapshot, spans: recovered.spans };
         publish = publish.and(snapshot.publish_pending(record.base.snapshot));
     }
-    if !context.catalog().commit(publish.and(VOLUMES.replace(&id, &old, &record))).await? {
-        return Err(LogError::Fenced.into());
-    }
-    Ok(record)
+    Ok(publish.and(VOLUMES.replace(&id, &old, record)))
 }

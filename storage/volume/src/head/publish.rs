@@ -13,7 +13,7 @@ use super::Head;
 use crate::VolumeError;
 use crate::backlog::Tail;
 use crate::snapshot::Snapshot;
-use crate::tables::{EPOCHS, SnapshotId, State, VOLUMES, VolumeRecord};
+use crate::tables::{CLAIMS, SnapshotId, State, VOLUMES, VolumeRecord};
 
 pub(super) struct Control {
     record: VolumeRecord,
@@ -179,7 +179,7 @@ impl Head {
         loop {
             let old = control.record.clone();
             let (record, transaction) = next(&old);
-            let fenced = EPOCHS.require(&self.id, &self.epoch).and(transaction);
+            let fenced = CLAIMS.require(&self.id, &self.claim).and(transaction);
             control.in_doubt = true;
             let replace = VOLUMES.replace(&self.id, &old, &record);
             if self.context.catalog().commit(fenced.and(replace)).await? {
@@ -195,11 +195,10 @@ impl Head {
 
     async fn resolve_doubt(&self, control: &mut Control) -> Result<(), VolumeError> {
         if control.in_doubt {
-            let catalog = self.context.catalog();
-            let record = catalog.get(&VOLUMES, &self.id).await?;
-            // Read second: if the epoch is still ours, nobody else wrote that record.
-            let ours = catalog.get(&EPOCHS, &self.id).await? == Some(self.epoch);
-            self.adopt(control, record.filter(|_| ours).ok_or(LogError::Fenced)?);
+            let record = self.context.catalog().get(&VOLUMES, &self.id).await?;
+            // Asked second: under an unchanged claim nobody else has moved the snapshot or the log.
+            self.verify_claim().await?;
+            self.adopt(control, record.ok_or(LogError::Fenced)?);
         }
         Ok(())
     }

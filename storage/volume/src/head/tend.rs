@@ -35,7 +35,10 @@ impl Head {
             seen = positions;
             match self.tick(now - tail_since >= TAIL_AGE_MAX, now - last_write >= IDLE_MAX).await {
                 Ok(true) => failing = false,
-                Ok(false) | Err(VolumeError::Log(LogError::Fenced)) => return,
+                Ok(false) => return,
+                Err(VolumeError::Log(LogError::Fenced)) => {
+                    return self.retired.store(true, Ordering::Relaxed);
+                }
                 Err(error @ VolumeError::Log(LogError::SyncFailed(_))) => {
                     tracing::error!(volume = self.id.0, %error, "the volume has stopped");
                     while self.retire().await.is_err() {

@@ -1,16 +1,19 @@
 //! Attachments: durable claims on a volume or checkpoint by a front end.
 
 use coppice_catalog::Transaction;
+use coppice_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Locked, Volumes};
-use crate::tables::{ATTACHMENTS, AttachmentRecord, ENDPOINTS, VolumeId};
-use crate::{BlockVolume, Reference, VolumeError};
+use crate::head::Purpose;
+use crate::tables::{ATTACHMENTS, AttachmentRecord, CLAIMS, ENDPOINTS, VolumeId};
+use crate::{BlockVolume, HostId, Reference, VolumeError, VolumeName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub id: u64,
     pub reference: Reference,
+    pub host: HostId,
     /// Where the front end serves it. It means nothing to the engine.
     pub endpoint: String,
     pub read_only: bool,
@@ -18,9 +21,22 @@ pub struct Attachment {
 
 impl Attachment {
     fn new(id: u64, record: AttachmentRecord) -> Self {
-        let AttachmentRecord { reference, endpoint, read_only, .. } = record;
-        Self { id, reference, endpoint, read_only }
+        let AttachmentRecord { reference, host, endpoint, read_only, .. } = record;
+        Self { id, reference, host, endpoint, read_only }
     }
+}
+
+/// A device, with what an attachment of it depends on.
+struct Opened {
+    device: BlockVolume,
+    /// Changes whenever the device may have lost completed writes.
+    continuity: u64,
+    exists: Transaction,
+}
+
+fn remove(volume: VolumeId, id: u64, record: &AttachmentRecord) -> Transaction {
+    let endpoint = (record.host, record.endpoint.clone());
+    ATTACHMENTS.remove(&(volume, id), record).and(ENDPOINTS.delete(&endpoint))
 }
 
 impl Volumes {
@@ -30,27 +46,50 @@ impl Volumes {
         endpoint: &str,
         read_only: bool,
     ) -> Result<(Attachment, BlockVolume), VolumeError> {
-        let read_only = read_only || reference.label.is_some();
+        let (host, read_only) = (self.context.hosts.me(), read_only || reference.label.is_some());
         let volume = self.resolve(&reference.volume).await?;
         let mut locked = self.lock(volume).await;
-        if !read_only {
-            self.refuse_attached(volume, |other| !other.read_only).await?;
+        let endpoint_key = (host, endpoint.to_owned());
+        let mut displace = Transaction::default();
+        if reference.label.is_none() {
+            self.context.available_claim(volume).await?;
+            let competes = |other: &AttachmentRecord| {
+                other.reference == *reference
+                    && (other.host != host || !read_only && !other.read_only)
+            };
+            displace = self.displace_attachments(volume, competes).await?;
         }
-        let (device, continuity) = self.open_device(&mut locked, reference, read_only).await?;
-        let (id, endpoint) = (self.catalog().new_id().await?, endpoint.to_owned());
-        let record =
-            AttachmentRecord { reference: reference.clone(), endpoint, read_only, continuity };
+        if self.catalog().get(&ENDPOINTS, &endpoint_key).await?.is_some() {
+            return Err(VolumeError::EndpointTaken(endpoint_key.1));
+        }
+        let Opened { device, continuity, exists } =
+            self.open_device(&mut locked, reference, read_only).await?;
+        let (id, reference, endpoint) =
+            (self.catalog().new_id().await?, reference.clone(), endpoint.to_owned());
+        let record = AttachmentRecord { reference, host, endpoint, read_only, continuity };
         let insert =
-            ATTACHMENTS.put(&(volume, id), &record).and(ENDPOINTS.insert(&record.endpoint, &()));
-        if !self.catalog().commit(insert).await? {
-            return Err(VolumeError::EndpointTaken(record.endpoint));
+            ATTACHMENTS.put(&(volume, id), &record).and(ENDPOINTS.insert(&endpoint_key, &()));
+        if !self
+            .catalog()
+            .commit(exists.and(displace).and(insert).and(self.add_hold(volume)))
+            .await?
+        {
+            return Err(LogError::Fenced.into());
         }
         Ok((Attachment::new(id, record), device))
     }
 
+    /// Those of this host.
     pub async fn attachments(&self) -> Result<Vec<Attachment>, VolumeError> {
-        let records = self.catalog().list(&ATTACHMENTS).await?;
-        Ok(records.into_iter().map(|((_, id), record)| Attachment::new(id, record)).collect())
+        let records = self.catalog().list(&ATTACHMENTS).await?.into_iter();
+        let here = records.filter(|(_, record)| record.host == self.context.hosts.me());
+        Ok(here.map(|((_, id), record)| Attachment::new(id, record)).collect())
+    }
+
+    /// Those of a volume and its checkpoints, on every host.
+    pub async fn attachments_of(&self, name: &VolumeName) -> Result<Vec<Attachment>, VolumeError> {
+        let records = self.catalog().list_under(&ATTACHMENTS, &self.resolve(name).await?).await?;
+        Ok(records.into_iter().map(|(id, record)| Attachment::new(id, record)).collect())
     }
 
     /// The device of an attachment that an earlier process made, unless writes may be missing from it.
@@ -58,70 +97,129 @@ impl Volumes {
         let Attachment { id, reference, read_only, .. } = attachment;
         let volume = self.resolve(&reference.volume).await?;
         let mut locked = self.lock(volume).await;
-        let record = self.catalog().get(&ATTACHMENTS, &(volume, *id)).await?;
-        let record = record.ok_or_else(|| VolumeError::NotFound(reference.clone()))?;
-        let (device, continuity) = self.open_device(&mut locked, reference, *read_only).await?;
-        if continuity != record.continuity {
+        let key = (volume, *id);
+        let recorded = async || {
+            let record = self.catalog().get(&ATTACHMENTS, &key).await?;
+            record.ok_or_else(|| VolumeError::Displaced(reference.clone()))
+        };
+        recorded().await?;
+        let opened = self.open_device(&mut locked, reference, *read_only).await?;
+        // Read after the claim: another host that wrote in between has removed it.
+        if opened.continuity != recorded().await?.continuity {
             return Err(VolumeError::WritesLost(reference.clone()));
         }
-        Ok(device)
+        Ok(opened.device)
     }
 
-    /// Makes the attachment's writes durable and ends it. Its front end must have stopped.
+    /// Makes the attachment's writes durable and ends it. Its front end must have stopped, or its
+    /// host be gone.
     pub async fn detach(&self, attachment: &Attachment) -> Result<(), VolumeError> {
-        let volume = self.resolve(&attachment.reference.volume).await?;
-        let locked = self.lock(volume).await;
+        let volume = match self.resolve(&attachment.reference.volume).await {
+            Err(VolumeError::NotFound(_)) => return Ok(()),
+            resolved => resolved?,
+        };
+        let mut locked = self.lock(volume).await;
         let Some(record) = self.catalog().get(&ATTACHMENTS, &(volume, attachment.id)).await? else {
             return Ok(());
         };
-        // A head that has stopped has told its clients so, and detaching is the way out.
-        if let Some(head) =
+        let is_of_head = record.reference.label.is_none();
+        if record.host != self.context.hosts.me() {
+            self.context.require_gone(record.host).await?;
+            if is_of_head {
+                // It may only be frozen, and must not write on without an attachment.
+                self.try_head(&mut locked, Purpose::Command).await?;
+            }
+        } else if let Some(head) =
             locked.head.upgrade().filter(|head| !record.read_only && head.check().is_ok())
         {
+            // A head that has stopped has told its clients so, and detaching is the way out.
             head.barrier().await?;
             // All is durable, and the head goes on trying by itself.
             _ = head.freeze(true).await;
         }
-        let removal: Transaction = ATTACHMENTS.delete(&(volume, attachment.id));
-        self.catalog().commit(removal.and(ENDPOINTS.delete(&record.endpoint))).await?;
+        self.catalog().commit(remove(volume, attachment.id, &record)).await?;
+        if is_of_head {
+            // A claim that is left behind is given up when another host asks for it.
+            _ = self.release_locked(&mut locked).await;
+        }
         Ok(())
     }
 
-    /// The device, and a number that changes whenever it may have lost completed writes.
+    /// Gives up this host's claim on a volume, which fails if it is attached.
+    pub async fn release(&self, name: &VolumeName) -> Result<(), VolumeError> {
+        self.release_locked(&mut self.lock(self.resolve(name).await?).await).await
+    }
+
+    async fn release_locked(&self, locked: &mut Locked) -> Result<(), VolumeError> {
+        let (id, me) = (locked.slot.id, self.context.hosts.me());
+        let is_served_here =
+            |other: &AttachmentRecord| other.host == me && other.reference.label.is_none();
+        _ = self.displace_attachments(id, is_served_here).await?;
+        let head = self.try_head(locked, Purpose::Command).await?;
+        if let Some(head) = head.filter(|head| head.claim.owner.is_some()) {
+            // With nothing to replay, the next owner's first read is quick.
+            _ = self.context.fold(&head.freeze(true).await?).await;
+            head.retire().await?;
+            self.catalog()
+                .commit(CLAIMS.replace(&id, &head.claim, &head.claim.passed_to(None)))
+                .await?;
+        }
+        Ok(())
+    }
+
     async fn open_device(
         &self,
         locked: &mut Locked,
         reference: &Reference,
         read_only: bool,
-    ) -> Result<(BlockVolume, u64), VolumeError> {
-        let not_found = || VolumeError::NotFound(reference.clone());
+    ) -> Result<Opened, VolumeError> {
+        let (id, not_found) = (locked.slot.id, || VolumeError::NotFound(reference.clone()));
         let Some(label) = &reference.label else {
-            let head = self.try_head(locked).await?.ok_or_else(not_found)?;
-            let continuity = head.record().await?.continuity;
-            return Ok((BlockVolume::of_head(head, read_only), continuity));
+            let head = self.try_head(locked, Purpose::Serve).await?.ok_or_else(not_found)?;
+            head.verify_claim().await?;
+            let (continuity, exists) =
+                (head.record().await?.continuity, CLAIMS.require(&id, &head.claim));
+            return Ok(Opened {
+                device: BlockVolume::of_head(head, read_only),
+                continuity,
+                exists,
+            });
         };
-        let id = locked.slot.id;
-        if self.resolve(&reference.volume).await? != id {
-            return Err(not_found());
-        }
-        let (checkpoint, _) = self.find_checkpoint(id, &reference.volume, label).await?;
+        let (checkpoint, exists) = self.find_checkpoint(id, &reference.volume, label).await?;
         let snapshot = self.context.snapshots.load(checkpoint.state.snapshot).await?;
+        self.context.fold_later(snapshot.clone());
         let size_bytes = checkpoint.state.shape.size_bytes();
-        Ok((BlockVolume::frozen(self.context.clone(), snapshot, size_bytes), 0))
+        Ok(Opened {
+            device: BlockVolume::frozen(self.context.clone(), snapshot, size_bytes),
+            continuity: 0,
+            exists,
+        })
     }
 
-    /// Fails if the volume, which must be locked, has an attachment that `conflicts`.
-    pub(super) async fn refuse_attached(
+    /// The changes that end the attachments that `conflict` and whose hosts are gone. Fails if
+    /// another one conflicts.
+    pub(super) async fn displace_attachments(
         &self,
         volume: VolumeId,
         conflicts: impl Fn(&AttachmentRecord) -> bool,
-    ) -> Result<(), VolumeError> {
-        let records = self.catalog().list_under(&ATTACHMENTS, &volume).await?;
-        match records.into_iter().find(|(_, record)| conflicts(record)) {
-            Some((_, AttachmentRecord { reference, endpoint, .. })) => {
-                Err(VolumeError::Attached { reference, endpoint })
+    ) -> Result<Transaction, VolumeError> {
+        let mut displace = Transaction::default();
+        for (id, record) in self.catalog().list_under(&ATTACHMENTS, &volume).await? {
+            if !conflicts(&record) {
+                continue;
             }
-            None => Ok(()),
+            let is_here = record.host == self.context.hosts.me();
+            if is_here || self.context.hosts.absence(record.host).await?.is_none() {
+                let AttachmentRecord { reference, endpoint, host, .. } = record;
+                let endpoint = if host == HostId::SOLE {
+                    endpoint
+                } else {
+                    format!("{endpoint} on host {host}")
+                };
+                return Err(VolumeError::Attached { reference, endpoint });
+            }
+            displace = displace.and(remove(volume, id, &record));
         }
+        Ok(displace)
     }
 }

@@ -60,7 +60,7 @@ impl Volumes {
         let tables = [VOLUMES.prefix(), STAGED.prefix(), CHECKPOINTS.prefix()];
         let [volumes, staged, checkpoints] = self.catalog().scan(tables).await?;
         let mut volumes = BTreeMap::from_iter(VOLUMES.decode_rows(volumes)?);
-        for (id, ()) in STAGED.decode_rows(staged)? {
+        for (id, _) in STAGED.decode_rows(staged)? {
             volumes.remove(&id);
         }
         let mut all = Vec::new();

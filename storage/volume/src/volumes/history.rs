@@ -3,7 +3,7 @@
 use coppice_log::LogError;
 
 use super::{Description, Volumes};
-use crate::tables::{CHECKPOINTS, CheckpointRecord, EPOCHS, VOLUMES, VolumeId, VolumeRecord};
+use crate::tables::{CHECKPOINTS, CLAIMS, CheckpointRecord, VOLUMES, VolumeId, VolumeRecord};
 use crate::{Label, Origin, Reference, VolumeError, VolumeName};
 
 impl Volumes {
@@ -14,7 +14,9 @@ impl Volumes {
     ) -> Result<Description, VolumeError> {
         let created_unix_ms = self.context.runtime().unix_millis();
         let record = |state| CheckpointRecord { state, created_unix_ms };
-        let insert = |id, state| CHECKPOINTS.insert(&(id, label.clone()), &record(state));
+        let insert = |id, state| {
+            CHECKPOINTS.insert(&(id, label.clone()), &record(state)).and(self.add_hold(id))
+        };
         let derived = self.derive(&name.head(), insert).await?;
         let (id, state) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
         Ok(Description::of_checkpoint(id, name.at(label), &record(state)))
@@ -44,7 +46,8 @@ impl Volumes {
         let (_locked, head) = self.lock_head(name).await?;
         let id = head.id;
         let (target, target_exists) = self.find_checkpoint(id, name, label).await?;
-        self.refuse_attached(id, |attachment| attachment.reference.label.is_none()).await?;
+        let displace =
+            self.displace_attachments(id, |attached| attached.reference.label.is_none()).await?;
         head.freeze(true).await?;
         let old = head.record().await?;
         head.retire().await?;
@@ -58,9 +61,11 @@ impl Volumes {
         let kept = CheckpointRecord { state: old.base, created_unix_ms };
         let record = VolumeRecord { base: target.state, restores, ..old.clone() };
         let restore = target_exists
+            .and(displace)
+            .and(self.add_hold(id))
             .and(CHECKPOINTS.insert(&kept_key(restores), &kept))
             .and(VOLUMES.replace(&id, &old, &record))
-            .and(EPOCHS.replace(&id, &head.epoch, &head.epoch.next()));
+            .and(CLAIMS.replace(&id, &head.claim, &head.claim.passed_to(None)));
         if !self.catalog().commit(restore).await? {
             return Err(LogError::Fenced.into());
         }

@@ -7,9 +7,9 @@ use coppice_device::SECTOR_BYTES;
 use coppice_log::{LogError, LogPosition};
 
 use super::{Description, Locked, Volumes};
-use crate::head::Head;
+use crate::head::{Head, Purpose};
 use crate::tables::{
-    CHECKPOINTS, EPOCHS, Epoch, NAMES, STAGED, Shape, SnapshotId, State, VOLUMES, VolumeId,
+    CHECKPOINTS, CLAIMS, Claim, HOLDS, NAMES, STAGED, Shape, SnapshotId, State, VOLUMES, VolumeId,
     VolumeRecord,
 };
 use crate::{BlockVolume, Origin, Reference, VolumeError, VolumeName};
@@ -49,7 +49,7 @@ impl NewVolume<'_> {
     }
 
     fn insert_unnamed(&self, record: &VolumeRecord) -> Transaction {
-        VOLUMES.insert(&self.id, record).and(EPOCHS.put(&self.id, &Epoch(1)))
+        VOLUMES.insert(&self.id, record).and(CLAIMS.put(&self.id, &Claim::default()))
     }
 
     pub fn insert(&self, record: &VolumeRecord) -> Transaction {
@@ -62,7 +62,7 @@ impl NewVolume<'_> {
 }
 
 pub(super) fn remove_volume(id: VolumeId) -> Transaction {
-    VOLUMES.delete(&id).and(EPOCHS.delete(&id)).and(STAGED.delete(&id))
+    VOLUMES.delete(&id).and(CLAIMS.delete(&id)).and(HOLDS.delete(&id)).and(STAGED.delete(&id))
 }
 
 impl Volumes {
@@ -91,19 +91,25 @@ impl Volumes {
     pub async fn stage(&self, name: &VolumeName, size_bytes: u64) -> Result<Staged, VolumeError> {
         let new = self.new_volume(name).await?;
         let insert = new.insert_unnamed(&new.record(blank(size_bytes)?, None));
-        let insert = insert.and(STAGED.put(&new.id, &())).and(NAMES.require_absent(name));
+        let insert =
+            insert.and(STAGED.put(&new.id, &self.hosts().me())).and(NAMES.require_absent(name));
         let abandon = Abandon { volumes: self.clone(), id: Some(new.id) };
         if !self.catalog().commit(insert).await? {
             return Err(new.name_taken());
         }
-        let head = self.try_head(&mut self.lock(new.id).await).await?.ok_or(LogError::Fenced)?;
+        let head = self
+            .try_head(&mut self.lock(new.id).await, Purpose::Serve)
+            .await?
+            .ok_or(LogError::Fenced)?;
         Ok(Staged { device: BlockVolume::of_head(head.clone(), false), head, abandon })
     }
 
     async fn unstage(&self, id: VolumeId) -> Result<(), VolumeError> {
         let locked = self.lock(id).await;
         // A commit whose outcome was unknown may have named the volume, which then stays.
-        self.remove(&locked, STAGED.require(&id, &()).and(remove_volume(id))).await.map(drop)
+        self.remove(&locked, STAGED.require(&id, &self.hosts().me()).and(remove_volume(id)))
+            .await
+            .map(drop)
     }
 
     async fn remove(&self, locked: &Locked, removal: Transaction) -> Result<bool, VolumeError> {
@@ -125,7 +131,7 @@ impl Volumes {
         if shape.size_bytes() < size_bytes {
             return Err(VolumeError::Shrink { name: name.clone(), size_bytes });
         }
-        head.update(|record| record.base.shape = shape).await?;
+        head.update(|record| record.base.shape = record.base.shape.max(shape)).await?;
         Ok(Description::of_volume(head.id, head.record().await?))
     }
 
@@ -138,19 +144,30 @@ impl Volumes {
         let name = &reference.volume;
         let id = self.resolve(name).await?;
         let locked = self.lock(id).await;
-        let affected = |attached: &Reference| reference.label.is_none() || attached == reference;
-        self.refuse_attached(id, |attachment| affected(&attachment.reference)).await?;
-        let deleted = if let Some(label) = &reference.label {
+        let mut delete = self.no_new_hold(id).await?;
+        if let Some(label) = &reference.label {
             let (_, exists) = self.find_checkpoint(id, name, label).await?;
-            self.catalog().commit(exists.and(CHECKPOINTS.delete(&(id, label.clone())))).await?
-        } else {
-            if !with_checkpoints && !self.catalog().list_under(&CHECKPOINTS, &id).await?.is_empty()
-            {
-                return Err(VolumeError::HasCheckpoints(name.clone()));
-            }
-            self.remove(&locked, NAMES.remove(name, &id).and(remove_volume(id))).await?
-        };
-        if deleted { Ok(()) } else { Err(VolumeError::NotFound(reference.clone())) }
+            let displace =
+                self.displace_attachments(id, |attached| attached.reference == *reference).await?;
+            delete = delete.and(exists).and(displace).and(CHECKPOINTS.delete(&(id, label.clone())));
+            return if self.catalog().commit(delete).await? {
+                Ok(())
+            } else {
+                Err(LogError::Fenced.into())
+            };
+        }
+        let claim =
+            self.context.available_claim(id).await?.ok_or(VolumeError::NotFound(name.head()))?;
+        delete = delete
+            .and(CLAIMS.require(&id, &claim))
+            .and(self.displace_attachments(id, |_| true).await?);
+        if !with_checkpoints && !self.catalog().list_under(&CHECKPOINTS, &id).await?.is_empty() {
+            return Err(VolumeError::HasCheckpoints(name.clone()));
+        }
+        let removed = self
+            .remove(&locked, delete.and(NAMES.remove(name, &id)).and(remove_volume(id)))
+            .await?;
+        if removed { Ok(()) } else { Err(LogError::Fenced.into()) }
     }
 }
 
@@ -188,8 +205,15 @@ impl Staged {
         let (volumes, id) = (&self.abandon.volumes, self.head.id);
         self.head.freeze(true).await?;
         let record = self.head.record().await?;
-        let name = NAMES.insert(&record.name, &id).and(STAGED.remove(&id, &()));
-        if !volumes.catalog().commit(name).await? {
+        let claim = self.head.claim;
+        self.head.retire().await?;
+        let name = NAMES.insert(&record.name, &id).and(STAGED.remove(&id, &volumes.hosts().me()));
+        if !volumes
+            .catalog()
+            .commit(name.and(CLAIMS.replace(&id, &claim, &claim.passed_to(None))))
+            .await?
+        {
+            self.head.verify_claim().await?;
             return Err(VolumeError::Exists(record.name.head()));
         }
         self.abandon.id = None;

@@ -1,6 +1,7 @@
 //! The commands on volumes and checkpoints.
 //!
-//! Each must be run to its end: one that is dropped gives up its lock while its transaction may
+//! One that loses a race with another host fails as fenced, having changed nothing, and can be run
+//! again. Each must be run to its end: one that is dropped gives up its lock while its transaction may
 //! still be on the way.
 
 mod attach;
@@ -18,14 +19,14 @@ use coppice_tree::Nodes;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::context::Context;
-use crate::head::{Head, Slot};
-use crate::tables::{CHECKPOINTS, CheckpointRecord, NAMES, State, VolumeId};
+use crate::head::{Head, Purpose, Slot};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, HOLDS, NAMES, State, VolumeId};
 use crate::weak_map::WeakMap;
-use crate::{BlockRun, Label, Reference, VolumeError, VolumeLimits, VolumeName};
+use crate::{BlockRun, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
 pub use attach::Attachment;
 pub use describe::Description;
 pub use lifecycle::{SIZE_BYTES_MAX, Staged};
-pub use pin::{Changes, Pinned};
+pub use pin::{Changes, PinTicket, Pinned};
 pub use upkeep::Unsettled;
 
 #[derive(Clone)]
@@ -41,15 +42,23 @@ struct Locked {
 }
 
 impl Volumes {
-    pub async fn open(segments: Segments, limits: VolumeLimits) -> Result<Self, VolumeError> {
-        let context = Arc::new(Context::new(segments, limits));
+    pub async fn open(
+        segments: Segments,
+        hosts: Arc<dyn Hosts>,
+        limits: VolumeLimits,
+    ) -> Result<Self, VolumeError> {
+        let context = Arc::new(Context::new(segments, hosts, limits));
         let volumes = Self { context, slots: Arc::new(WeakMap::new()) };
-        volumes.drop_temporaries().await?;
+        volumes.drop_temporaries(true).await?;
         Ok(volumes)
     }
 
     pub fn segments(&self) -> &Segments {
         &self.context.segments
+    }
+
+    pub fn hosts(&self) -> &dyn Hosts {
+        &*self.context.hosts
     }
 
     pub fn nodes(&self) -> &Nodes<BlockRun> {
@@ -70,22 +79,37 @@ impl Volumes {
     }
 
     /// The volume's head, opened if need be. `None` if the volume is gone.
-    async fn try_head(&self, locked: &mut Locked) -> Result<Option<Arc<Head>>, VolumeError> {
+    async fn try_head(
+        &self,
+        locked: &mut Locked,
+        purpose: Purpose,
+    ) -> Result<Option<Arc<Head>>, VolumeError> {
         if let Some(old) = locked.head.upgrade() {
-            if old.check().is_ok() {
+            if old.check().is_ok() && (old.claim.owner.is_some() || purpose == Purpose::Command) {
                 return Ok(Some(old));
             }
             old.retire().await?;
         }
-        let head = Head::open(&self.context, locked.slot.clone()).await?;
+        let head = Head::open(&self.context, locked.slot.clone(), purpose).await?;
         *locked.head = head.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Ok(head)
     }
 
     async fn lock_head(&self, name: &VolumeName) -> Result<(Locked, Arc<Head>), VolumeError> {
         let mut locked = self.lock(self.resolve(name).await?).await;
-        let head = self.try_head(&mut locked).await?;
+        let head = self.try_head(&mut locked, Purpose::Command).await?;
         Ok((locked, head.ok_or_else(|| VolumeError::NotFound(name.head()))?))
+    }
+
+    /// Goes with each new checkpoint and attachment.
+    fn add_hold(&self, id: VolumeId) -> Transaction {
+        HOLDS.put(&id, &u64::from_le_bytes(self.context.runtime().random_bytes()))
+    }
+
+    /// Holds until the volume gains a checkpoint or attachment.
+    async fn no_new_hold(&self, id: VolumeId) -> Result<Transaction, VolumeError> {
+        let holds = self.catalog().get(&HOLDS, &id).await?;
+        Ok(holds.map_or(HOLDS.require_absent(&id), |holds| HOLDS.require(&id, &holds)))
     }
 
     /// A checkpoint, and the conditions under which it still exists.

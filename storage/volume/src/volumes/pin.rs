@@ -6,11 +6,12 @@ use std::sync::Arc;
 use coppice_device::{BLOCK_BYTES, BlockDevice};
 use coppice_log::LogError;
 use coppice_tree::Diff;
+use serde::{Deserialize, Serialize};
 
 use super::Volumes;
 use crate::snapshot::Snapshot;
-use crate::tables::{PINS, PinId};
-use crate::{BlockRun, BlockVolume, Reference, VolumeError};
+use crate::tables::{PINS, PinId, PinRecord, State};
+use crate::{BlockRun, BlockVolume, HostId, Reference, VolumeError};
 
 /// A state that stays readable, whatever is written or deleted, until its last clone is dropped.
 #[derive(Clone)]
@@ -18,6 +19,13 @@ pub struct Pinned {
     device: BlockVolume,
     snapshot: Arc<Snapshot>,
     pin: Arc<Pin>,
+}
+
+/// Names a pin that a host is about to hold, to whichever host owns the volume.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PinTicket {
+    id: PinId,
+    host: HostId,
 }
 
 struct Pin {
@@ -36,14 +44,28 @@ impl Drop for Pin {
 }
 
 impl Volumes {
-    pub async fn pin(&self, reference: &Reference) -> Result<Pinned, VolumeError> {
-        let pin = Pin { volumes: self.clone(), id: PinId(self.catalog().new_id().await?) };
-        let derived = self.derive(reference, |_, state| PINS.put(&pin.id, &state.snapshot)).await?;
-        let (_, state) = derived.ok_or(LogError::Fenced)?;
+    /// `place` has [`Self::place_pin`] run on the right host.
+    pub async fn pin<E: From<VolumeError>, F: Future<Output = Result<State, E>>>(
+        &self,
+        place: impl FnOnce(PinTicket) -> F,
+    ) -> Result<Pinned, E> {
+        let id = PinId(self.catalog().new_id().await.map_err(VolumeError::from)?);
+        let pin = Arc::new(Pin { volumes: self.clone(), id });
+        let state = place(PinTicket { id, host: self.hosts().me() }).await?;
         let snapshot = self.context.snapshots.load(state.snapshot).await?;
         let size_bytes = state.shape.size_bytes();
         let device = BlockVolume::frozen(self.context.clone(), snapshot.clone(), size_bytes);
-        Ok(Pinned { device, snapshot, pin: Arc::new(pin) })
+        Ok(Pinned { device, snapshot, pin })
+    }
+
+    pub async fn place_pin(
+        &self,
+        reference: &Reference,
+        ticket: PinTicket,
+    ) -> Result<State, VolumeError> {
+        let PinTicket { id, host } = ticket;
+        let hold = |_, state: State| PINS.put(&id, &PinRecord { host, snapshot: state.snapshot });
+        Ok(self.derive(reference, hold).await?.ok_or(LogError::Fenced)?.1)
     }
 }
 

@@ -3,15 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use coppice_log::LOGS;
+use coppice_log::{LOGS, LogError};
 
 use super::Volumes;
 use super::lifecycle::remove_volume;
-use crate::tables::{NODE_LOG, PINS, STAGED, SnapshotId, VolumeId};
-use crate::{Reference, VolumeError};
+use crate::head::Purpose;
+use crate::tables::{CLAIMS, NODE_LOGS, PINS, STAGED, SnapshotId, VolumeId};
+use crate::{HostId, Reference, VolumeError};
 
-const LEFTOVERS_INTERVAL: Duration = Duration::from_secs(60);
+const LEFTOVERS_INTERVAL: Duration = Duration::from_secs(20);
 const CLEAN_UP_INTERVAL: Duration = Duration::from_secs(1);
+/// A host that is gone for this long loses its volumes unasked, so that their logs get sealed and
+/// can be repaired.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 /// What [`Volumes::settle_all`] could not finish.
 #[derive(Default)]
@@ -21,14 +25,40 @@ pub struct Unsettled {
 }
 
 impl Volumes {
-    /// Discards what only the last process could have used.
-    pub(super) async fn drop_temporaries(&self) -> Result<(), VolumeError> {
+    /// Discards what only a process that has ended could use: the last one of this host if
+    /// `is_start`, and otherwise those of hosts that are long gone.
+    pub(super) async fn drop_temporaries(&self, is_start: bool) -> Result<(), VolumeError> {
         let catalog = self.catalog();
-        let pins = catalog.list(&PINS).await?.into_iter().map(|(id, _)| PINS.delete(&id));
-        let staged = catalog.list(&STAGED).await?.into_iter().map(|(id, ())| remove_volume(id));
-        let node_log = catalog.get(&NODE_LOG, &()).await?.map(|_| NODE_LOG.delete(&()));
-        catalog.commit_each(pins.chain(staged).chain(node_log).collect()).await?;
+        let [pins, staged, node_logs] =
+            catalog.scan([PINS.prefix(), STAGED.prefix(), NODE_LOGS.prefix()]).await?;
+        let pins =
+            PINS.decode_rows(pins)?.into_iter().map(|(id, pin)| (pin.host, PINS.delete(&id)));
+        let staged = STAGED
+            .decode_rows(staged)?
+            .into_iter()
+            .map(|(id, host)| (host, STAGED.require(&id, &host).and(remove_volume(id))));
+        let node_logs = NODE_LOGS
+            .decode_rows(node_logs)?
+            .into_iter()
+            .map(|(host, log)| (host, NODE_LOGS.remove(&host, &log)));
+        for (host, removal) in Vec::from_iter(pins.chain(staged).chain(node_logs)) {
+            if if is_start {
+                host == self.context.hosts.me()
+            } else {
+                self.is_mine_to_tidy(host).await?
+            } {
+                catalog.commit(removal).await?;
+            }
+        }
         Ok(())
+    }
+
+    /// Whether another host is long gone, and this one leads.
+    async fn is_mine_to_tidy(&self, host: HostId) -> Result<bool, VolumeError> {
+        let hosts = &self.context.hosts;
+        Ok(host != hosts.me()
+            && hosts.is_leader()
+            && hosts.absence(host).await? >= Some(ABANDONED_AFTER))
     }
 
     /// Tries in the background until `attempt` succeeds.
@@ -47,6 +77,7 @@ impl Volumes {
     pub async fn run(self) {
         let leftovers = async {
             loop {
+                tokio::time::sleep(LEFTOVERS_INTERVAL).await;
                 match self.settle(false).await {
                     Ok(Unsettled { volumes, snapshots }) => {
                         for (volume, error) in volumes {
@@ -58,13 +89,27 @@ impl Volumes {
                     }
                     Err(error) => tracing::error!(%error, "cannot look for unfinished work"),
                 }
-                tokio::time::sleep(LEFTOVERS_INTERVAL).await;
             }
         };
         tokio::join!(biased; self.context.clone().fold_in_background(), leftovers);
     }
 
-    /// Brings every completed write into a tree and ends all open segments.
+    /// Stops every head here whose volume another host has taken.
+    pub async fn verify_claims(&self) -> Result<(), VolumeError> {
+        for slot in self.slots.values() {
+            // A command that holds the lock finds out by itself.
+            let Some(head) = slot.head.try_lock().ok().and_then(|head| head.upgrade()) else {
+                continue;
+            };
+            match head.verify_claim().await {
+                Ok(()) | Err(LogError::Fenced) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings every write that has completed on this host into a tree, and ends its open segments.
     pub async fn settle_all(&self) -> Result<Unsettled, VolumeError> {
         let unsettled = self.settle(true).await?;
         self.context.close_node_log().await?;
@@ -77,17 +122,33 @@ impl Volumes {
         let open: BTreeSet<_> = entries.into_iter().map(|((log, _), _)| VolumeId(log.0)).collect();
         let mut unsettled = Unsettled::default();
         for id in open {
-            let settled = async {
-                let mut locked = self.lock(id).await;
-                match self.try_head(&mut locked).await? {
-                    Some(head) if close => head.freeze(true).await.map(drop),
-                    _ => Ok(()),
-                }
+            let Some(owner) = self.catalog().get(&CLAIMS, &id).await?.and_then(|claim| claim.owner)
+            else {
+                continue;
             };
-            unsettled.volumes.extend(settled.await.err().map(|error| (id, error)));
+            if owner == self.context.hosts.me() || self.is_mine_to_tidy(owner).await? {
+                match self.settle_volume(id, close).await {
+                    // It is another host's affair now.
+                    Ok(())
+                    | Err(VolumeError::OwnedElsewhere(_) | VolumeError::Log(LogError::Fenced)) => {}
+                    Err(error) => unsettled.volumes.push((id, error)),
+                }
+            }
         }
-        unsettled.snapshots = self.context.fold_leftovers().await?;
+        self.context.fold_queued().await;
+        if self.context.hosts.is_leader() {
+            self.drop_temporaries(false).await?;
+            unsettled.snapshots = self.context.fold_leftovers().await?;
+        }
         Ok(unsettled)
+    }
+
+    async fn settle_volume(&self, id: VolumeId, close: bool) -> Result<(), VolumeError> {
+        let mut locked = self.lock(id).await;
+        match self.try_head(&mut locked, Purpose::Command).await? {
+            Some(head) if close => head.freeze(true).await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// Brings every completed write of one volume or checkpoint into a tree.

@@ -1,0 +1,62 @@
+use coppice_log::{SEGMENTS, SegmentRecord, Tier};
+use coppice_replica::NodeStatus;
+use serde::{Deserialize, Serialize};
+
+use crate::{Engine, Error, HostId};
+
+/// In embedded mode there are no hosts or nodes to list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub hosts: Vec<HostStatus>,
+    pub nodes: Vec<NodeStatus>,
+    pub segments: u64,
+    /// Those on nodes with fewer than three replicas that can be read now.
+    pub short_segments: u64,
+    /// Of one copy of each sealed segment outside the cold store.
+    pub hot_bytes: u64,
+    pub cold_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub id: HostId,
+    pub address: String,
+    pub is_up: bool,
+    /// Whether it reclaims, repairs and scrubs.
+    pub is_leader: bool,
+}
+
+impl Engine {
+    pub fn host_id(&self) -> HostId {
+        self.0.volumes.hosts().me()
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.0.volumes.hosts().is_leader()
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        let records: Vec<SegmentRecord> =
+            self.catalog().list(&SEGMENTS).await?.into_iter().map(|(_, record)| record).collect();
+        let bytes_in = |tier| {
+            let there = records.iter().filter(|record| Tier::of(&record.placement) == tier);
+            there.filter_map(SegmentRecord::stored_bytes).sum()
+        };
+        let (hot_bytes, cold_bytes) = (bytes_in(Tier::Hot), bytes_in(Tier::Cold));
+        let mut status =
+            Status { segments: records.len() as u64, hot_bytes, cold_bytes, ..Status::default() };
+        if let Some(cluster) = &self.0.cluster {
+            status.hosts = cluster.presence.status().await?;
+            status.nodes = cluster.zones.status(&records).await?;
+            status.short_segments =
+                records.iter().filter(|record| cluster.zones.is_short(record)).count() as u64;
+        }
+        Ok(status)
+    }
+
+    /// Starts or stops moving every replica off the node that has this id or address.
+    pub async fn set_draining(&self, node: &str, is_draining: bool) -> Result<(), Error> {
+        let cluster = self.0.cluster.as_ref().ok_or(Error::NotACluster)?;
+        Ok(cluster.zones.set_draining(node, is_draining).await?)
+    }
+}
