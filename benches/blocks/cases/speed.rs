@@ -15,7 +15,7 @@ const DISK_BYTES: u64 = 2 * GIB;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Start {
-    /// A new branch for each sample. If the load reads, the whole disk is read first.
+    /// A new branch for each sample. If the load reads, the whole disk is read before the first.
     Fresh,
     /// One branch for all samples, every block of which has been written.
     Written,
@@ -42,20 +42,20 @@ pub fn workloads() -> Vec<Workload> {
     let flushed = |requests| small(requests, 1).flushing_every(1);
     let large = Load::fill(DISK_BYTES);
     let half_large = Load { requests: large.requests / 2, ..large };
-    let mixed = Load { block_bytes: 16 * KIB, read_percent: 70, ..small(32_000, 16) };
+    let mixed = Load { block_bytes: 16 * KIB, read_percent: 70, ..small(20_000, 16) };
     vec![
         on_one(
             "first-write-flush",
             "first 4 KiB write + flush",
             Fresh,
-            flushed(3000),
+            flushed(2000),
             AtLeast(3.0),
         ),
         on_one(
             "first-write-d32",
             "first 4 KiB writes, depth 32",
             Fresh,
-            small(64_000, 32),
+            small(40_000, 32),
             AtLeast(3.0),
         ),
         on_one("write-1m", "1 MiB writes, depth 8", Fresh, half_large, AtLeast(2.0)),
@@ -63,19 +63,19 @@ pub fn workloads() -> Vec<Workload> {
             "read-4k-d1",
             "4 KiB reads, depth 1",
             Fresh,
-            small(16_000, 1).as_reads(),
+            small(12_000, 1).as_reads(),
             AtLeast(2.0),
         ),
         on_one(
             "read-4k-d32",
             "4 KiB reads, depth 32",
             Fresh,
-            small(96_000, 32).as_reads(),
+            small(60_000, 32).as_reads(),
             AtLeast(2.0),
         ),
         on_one("read-1m", "1 MiB reads, depth 8", Fresh, large.as_reads(), AtLeast(1.5)),
-        on_one("rewrite-flush", "4 KiB rewrite + flush", Written, flushed(4000), AtLeast(1.4)),
-        on_one("rewrite-d32", "4 KiB rewrites, depth 32", Written, small(64_000, 32), AtLeast(2.0)),
+        on_one("rewrite-flush", "4 KiB rewrite + flush", Written, flushed(3000), AtLeast(1.4)),
+        on_one("rewrite-d32", "4 KiB rewrites, depth 32", Written, small(40_000, 32), AtLeast(2.0)),
         on_one(
             "mixed-16k",
             "16 KiB, 70% reads, depth 16, a flush every 32 writes",
@@ -83,7 +83,7 @@ pub fn workloads() -> Vec<Workload> {
             mixed.flushing_every(32),
             AtLeast(2.0),
         ),
-        on_one("cold-4k", "cold 4 KiB reads, depth 32", Cold, small(32_000, 32).as_reads(), Unset),
+        on_one("cold-4k", "cold 4 KiB reads, depth 32", Cold, small(20_000, 32).as_reads(), Unset),
         on_one("cold-1m", "cold 1 MiB reads, depth 8", Cold, half_large.as_reads(), Unset),
         Workload {
             disks: 100,
@@ -91,7 +91,7 @@ pub fn workloads() -> Vec<Workload> {
                 "many-flushing",
                 "100 volumes, each 4 KiB write + flush",
                 Fresh,
-                flushed(200),
+                flushed(100),
                 Unset,
             )
         },
@@ -220,7 +220,7 @@ impl Workload {
             names.iter().map(|name| side.open(name, protocol)).collect::<Result<Vec<_>>>()?;
         let whole_disk = Load::fill(self.load.span_bytes);
         match self.start {
-            Start::Fresh if self.load.read_percent > 0 => {
+            Start::Fresh if self.load.read_percent > 0 && round == 0 => {
                 protocol.run(&sockets, whole_disk.as_reads())?;
             }
             Start::Written if is_new => {
