@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 /// `sun_path` without its terminator.
 const ADDRESS_BYTES_MAX: usize = 107;
+const SEND_BUFFER_BYTES: usize = 2 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -68,6 +69,12 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
     let socket = new_socket(SocketFlags::empty())?;
     with_address(path, |address| rustix::net::connect(&socket, address))?;
     Ok(socket.into())
+}
+
+/// Lets a sender run ahead, so that a stream of data wakes each side less often.
+pub fn widen(stream: impl AsFd) {
+    // Only speed depends on it, and the kernel caps the size silently.
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(stream, SEND_BUFFER_BYTES);
 }
 
 /// Leaves nothing at `path`, provided that all it held was a socket that nobody listens on.

@@ -64,6 +64,7 @@ impl Client {
     pub async fn connect(directory: &Path) -> Result<Self> {
         let open = || {
             let stream = socket::connect(&directory.join(api::SOCKET_NAME))?;
+            socket::widen(&stream);
             stream.set_nonblocking(true)?;
             tokio::net::UnixStream::from_std(stream)
         };

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use axum::serve::ListenerExt;
 use coppice_engine::{EmbeddedOptions, Engine};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -11,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 use super::Host;
 use crate::api::{self, ApiError};
 use crate::signals::StopSignals;
-use crate::socket::{BindError, Bound};
+use crate::socket::{self, BindError, Bound};
 
 /// How long a stopping host waits for clients to take the rest of their replies.
 const REPLY_TIME_MAX: Duration = Duration::from_secs(2);
@@ -47,8 +48,8 @@ pub fn serve(
     }
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(run(directory, options, json));
-    // Everything is durable by now, and clients that linger must not keep the process alive.
-    runtime.shutdown_background();
+    // RocksDB aborts if the process exits while another thread is still closing it.
+    runtime.shutdown_timeout(HANDLER_TIME_MAX);
     outcome
 }
 
@@ -76,7 +77,8 @@ async fn answer_requests(
     let path = host.directory().join(api::SOCKET_NAME);
     let (listener, socket) = Bound::new(&path)?;
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::UnixListener::from_std(listener)?;
+    let listener =
+        tokio::net::UnixListener::from_std(listener)?.tap_io(|stream| socket::widen(stream));
     let server = axum::serve(listener, crate::server::router(host.clone()).into_make_service());
     let server = server.with_graceful_shutdown(host.stopping().clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());

@@ -20,7 +20,8 @@ fn a_second_host_is_refused_and_the_first_carries_on() {
 fn either_signal_stops_it_cleanly_with_clients_connected() {
     let mut host = Host::start();
     host.run(&["create", "disk", "--size", "1M"]);
-    for (seed, signal) in [(1, Signal::TERM), (2, Signal::INT)] {
+    // Many times, because the threads end in a different order each time.
+    for (seed, signal) in (0..30).zip([Signal::TERM, Signal::INT].into_iter().cycle()) {
         let (mut disk, _idle) = (host.connect("disk"), host.api());
         disk.write(0, &noise(seed, 4096)).unwrap();
         host.stop_with(signal);
