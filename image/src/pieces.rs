@@ -12,8 +12,7 @@ use rustix::io::Errno;
 
 use crate::{Error, Result};
 
-/// Small enough to stay in the CPU's cache from the read to the send.
-pub const PIECE_BYTES_MAX: usize = 256 << 10;
+pub const PIECE_BYTES_MAX: usize = 1 << 20;
 pub const SECTOR_BYTES: u64 = 512;
 pub const BLOCK_BYTES: u64 = 4096;
 static ZERO_BLOCK: [u8; BLOCK_BYTES as usize] = [0; _];

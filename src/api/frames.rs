@@ -4,6 +4,7 @@
 //! What no frame covers is a hole. Only a stream that reaches its end frame is whole.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
 use coppice_device::Write;
@@ -14,8 +15,9 @@ use super::ApiError;
 pub const CONTENT_TYPE: &str = "application/vnd.coppice.image";
 pub const HEADER_BYTES: usize = 16;
 pub const PAYLOAD_BYTES_MAX: usize = 1 << 20;
-/// A batch ends once it holds this much, so that it is still in the CPU's cache when it is used.
-const BATCH_BYTES: usize = 256 << 10;
+/// A batch ends once it reaches either of these.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_FRAMES: usize = 2048;
 
 const DATA: u32 = 1;
 const END: u32 = 2;
@@ -57,42 +59,64 @@ pub fn error(error: &ApiError) -> Bytes {
     [header(ERROR, 0, payload.len()), payload].concat().into()
 }
 
+/// Some consecutive data frames.
+pub struct Batch {
+    payloads: Vec<u8>,
+    frames: Vec<(u64, Range<usize>)>,
+}
+
+impl Batch {
+    pub fn writes(&self) -> Vec<Write<'_>> {
+        let frames = self.frames.iter().cloned();
+        frames.map(|(offset, range)| Write { offset, data: &self.payloads[range] }).collect()
+    }
+}
+
 pub struct Reader<R> {
     source: R,
-    buffer: Vec<u8>,
     ended: bool,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: vec![0; BATCH_BYTES + PAYLOAD_BYTES_MAX], ended: false }
+        Self { source, ended: false }
     }
 
-    /// The next few data frames, or `None` after the end frame.
-    pub async fn next_batch(&mut self) -> Result<Option<Vec<Write<'_>>>, FrameError> {
-        let mut frames = Vec::new();
-        let mut filled = 0;
-        while !self.ended && filled < BATCH_BYTES {
+    /// `None` after the end frame.
+    pub async fn next_batch(&mut self) -> Result<Option<Batch>, FrameError> {
+        let mut batch = Batch { payloads: Vec::with_capacity(BATCH_BYTES), frames: Vec::new() };
+        while !self.ended && batch.payloads.len() < BATCH_BYTES && batch.frames.len() < BATCH_FRAMES
+        {
             let kind = self.source.read_u32_le().await?;
             let length = self.source.read_u32_le().await? as usize;
             let offset = self.source.read_u64_le().await?;
             let malformed = FrameError::Malformed { kind, length };
             match (kind, length) {
                 (END, 0) => self.ended = true,
-                (DATA | ERROR, 1..=PAYLOAD_BYTES_MAX) => {
-                    let payload = &mut self.buffer[filled..filled + length];
-                    self.source.read_exact(payload).await?;
-                    if kind == ERROR {
-                        let sent = serde_json::from_slice(payload);
-                        return Err(sent.map_or(malformed, FrameError::Sender));
-                    }
-                    frames.push((offset, filled..filled + length));
-                    filled += length;
+                (DATA, 1..=PAYLOAD_BYTES_MAX) => {
+                    batch.frames.push((offset, self.append(&mut batch.payloads, length).await?));
+                }
+                (ERROR, 1..=PAYLOAD_BYTES_MAX) => {
+                    let json = self.append(&mut batch.payloads, length).await?;
+                    let sent = serde_json::from_slice(&batch.payloads[json]);
+                    return Err(sent.map_or(malformed, FrameError::Sender));
                 }
                 _ => return Err(malformed),
             }
         }
-        let write = |(offset, range)| Write { offset, data: &self.buffer[range] };
-        Ok((filled > 0).then(|| frames.into_iter().map(write).collect()))
+        Ok((!batch.frames.is_empty()).then_some(batch))
+    }
+
+    /// Reads into spare capacity, which unlike a slice need not be zeroed first.
+    async fn append(&mut self, buffer: &mut Vec<u8>, length: usize) -> io::Result<Range<usize>> {
+        let range = buffer.len()..buffer.len() + length;
+        buffer.reserve_exact(length);
+        let mut rest = buffer.limit(length);
+        while rest.has_remaining_mut() {
+            if self.source.read_buf(&mut rest).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(range)
     }
 }

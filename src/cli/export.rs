@@ -84,8 +84,8 @@ impl Target {
         file.set_len(image.size_bytes).map_err(failed)?;
         let bar = progress("exporting", Measure::BytesOf(image.size_bytes));
         let (mut data_bytes, mut started_bytes) = (0, 0);
-        while let Some(writes) = image.frames.next_batch().await.map_err(ClientError::from)? {
-            for write in writes {
+        while let Some(batch) = image.frames.next_batch().await.map_err(ClientError::from)? {
+            for write in batch.writes() {
                 file.write_all_at(write.data, write.offset).map_err(failed)?;
                 data_bytes += write.data.len() as u64;
                 bar.set_position(write.offset);

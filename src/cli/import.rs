@@ -7,8 +7,8 @@ use tokio::sync::mpsc;
 
 use super::CliError;
 use super::output::{Measure, progress};
-use crate::api::{Description, VolumeName, frames};
-use crate::client::{Client, Piece};
+use crate::api::{ApiError, Code, Description, Reference, VolumeName, frames};
+use crate::client::{Client, ClientError, Piece};
 
 const PIECES_QUEUED_MAX: usize = 4;
 const _: () = assert!(coppice_image::PIECE_BYTES_MAX <= frames::PAYLOAD_BYTES_MAX);
@@ -19,6 +19,11 @@ pub async fn run(
     source: &Path,
     size_bytes: Option<u64>,
 ) -> Result<Description, CliError> {
+    // The host checks this too, but only after the source has been read, which can take long.
+    if client.info(&Reference { volume: name.clone(), label: None }).await.is_ok() {
+        let message = format!("{name} already exists: choose another name, or delete it first");
+        return Err(ClientError::from(ApiError::new(Code::Exists, message)).into());
+    }
     let source = if source == "-" { Path::new("/dev/stdin") } else { source };
     let reading = progress("reading", Measure::Bytes);
     let image = Image::open(source, size_bytes, &|bytes| reading.inc(bytes))?;

@@ -22,6 +22,8 @@ use crate::api::{self, ApiError, Code, Description, DiffLine, Reference, VolumeN
 use crate::host::Host;
 
 const STRETCHES_PER_LOOKUP: usize = 1024;
+/// One alone would leave the disk idle while the next arrives.
+const WRITES_IN_FLIGHT: usize = 4;
 const DIFF_CHUNK_BYTES: usize = 32 << 10;
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -48,11 +50,13 @@ async fn import_from(
 ) -> Result<Description, ApiError> {
     let staged = host.engine().stage(name, size_bytes).await?;
     let fill = host.transfer(async {
-        let mut frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
-        while let Some(writes) = frames.next_batch().await? {
-            staged.device().write(&writes).await?;
-        }
-        Ok(())
+        let frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
+        let batches = stream::try_unfold(frames, |mut frames| async {
+            Ok(frames.next_batch().await?.map(|batch| (batch, frames)))
+        });
+        let device = staged.device();
+        let write = |batch: frames::Batch| async move { Ok(device.write(&batch.writes()).await?) };
+        batches.try_for_each_concurrent(WRITES_IN_FLIGHT, write).await
     });
     match fill.await {
         Ok(()) => Ok(staged.commit().await?),

@@ -69,6 +69,7 @@ fn only_a_whole_image_stream_makes_a_volume() {
 
     let whole = [&data[..], &END].concat();
     assert_eq!(put(&host, whole.len(), &whole).receive().0, 200);
+    assert_eq!(put(&host, start.len(), &start).receive().0, 409);
     assert!(host.contents("disk")[4096..8192] == noise(1, 4096));
     host.run(&["fsck"]);
 }

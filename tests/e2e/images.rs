@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::{self, GIB, Host, LoopMount, MIB, assert_contains, noise};
 
 #[test]
@@ -103,6 +105,22 @@ fn a_failed_export_leaves_the_old_file_and_nothing_else() {
     assert_eq!(support::run(host.tool("ls").arg("-A").arg(small.path())), "lost+found\nout.img\n");
     host.shell("mkfifo pipe");
     assert_contains(&host.fail(&["export", "disk", "pipe"]), "not a regular file");
+}
+
+#[test]
+fn an_interrupted_export_leaves_nothing() {
+    let host = Host::start();
+    host.run(&["create", "disk", "--size", "1M"]);
+    fs::create_dir(host.path("out")).unwrap();
+    let files = || fs::read_dir(host.path("out")).unwrap().count();
+    host.signal(Signal::STOP);
+    let mut export = host.command(&["export", "disk", "out/disk.img"]).spawn().unwrap();
+    support::wait_until("the export has begun", || files() == 1);
+    assert!(!host.path("out/disk.img").exists());
+    kill_process(Pid::from_child(&export), Signal::INT).unwrap();
+    assert_eq!((export.wait().unwrap().code(), files()), (Some(1), 0));
+    host.signal(Signal::CONT);
+    host.run(&["delete", "disk"]);
 }
 
 #[test]
