@@ -1,5 +1,7 @@
 //! Finding the end of a log whose writer is gone.
 
+use std::sync::Arc;
+
 use coppice_catalog::Transaction;
 use coppice_disk::Source;
 
@@ -9,13 +11,28 @@ use crate::{
 };
 
 pub struct Recovered {
-    /// The records that survive. They are durable, and their segments are sealed.
+    /// The records that survive. They are durable.
     pub spans: Vec<Span>,
     pub end: LogPosition,
     /// Whether writes that had completed, though nobody flushed them, may be missing.
     pub writes_may_be_lost: bool,
-    /// Takes every segment off the log's list.
-    pub release: Transaction,
+    /// Seals every segment and takes it off the log's list.
+    closing: Transaction,
+    sealed: Vec<(Member, u32)>,
+}
+
+impl Recovered {
+    /// Ends the log in one transaction with `publish`, which must record what was found: once a
+    /// segment is sealed, no later recovery can tell that it lost writes.
+    pub async fn commit(self, segments: &Segments, publish: Transaction) -> Result<(), LogError> {
+        if !segments.catalog().commit(self.closing.and(publish)).await? {
+            return Err(LogError::Fenced);
+        }
+        for (member, length) in self.sealed {
+            segments.trim(member.segment, &member.record, length).await;
+        }
+        Ok(())
+    }
 }
 
 struct Member {
@@ -37,9 +54,11 @@ struct Survey {
     stranded: bool,
     /// The furthest position that any record saw durable.
     attested: LogPosition,
+    /// How far the log had been written when the last thing in this segment was appended.
+    written: Option<LogPosition>,
 }
 
-/// Seals log `id`, whose writer has been fenced. Everything before `start` is known to be durable.
+/// Surveys log `id`, whose writer has been fenced. Everything before `start` is known to be durable.
 pub async fn recover(
     segments: &Segments,
     id: LogId,
@@ -58,11 +77,14 @@ pub async fn recover(
     let attested = cached.iter().map(|survey| survey.attested).fold(start, Ord::max);
     let mut lengths = join(&members, &cached, start, attested)?;
     let cached_end = end_of(&members, &lengths, start);
+    // A process that dies tears only its last append. A break before that is damage.
+    writes_may_be_lost |= cached.iter().rev().find_map(|survey| survey.written) > Some(cached_end);
 
     // After a failed sync the cache shows bytes that the device lacks, and syncing again hides the
     // failure. So what no record vouches for is read once more, from the device.
     for member in members.iter().filter(|member| member.record.state == SegmentState::Open) {
-        segments.disk().settle(member.record.file()).await?;
+        let settled = segments.disk().settle(member.record.file()).await;
+        settled.map_err(|cause| LogError::SyncFailed(Arc::new(cause)))?;
     }
     let unproven = members.partition_point(|member| member.ordinal < attested.ordinal);
     let stored = survey_all(segments, &members[unproven..], attested, Source::Device).await?;
@@ -71,17 +93,21 @@ pub async fn recover(
     let end = end_of(&members, &lengths, start);
     writes_may_be_lost |= end < cached_end;
 
-    let mut spans = Vec::new();
-    for ((member, &length), survey) in members.iter().zip(&lengths).zip(&cached) {
+    let mut closing: Transaction =
+        entries.iter().map(|(ordinal, _)| LOGS.delete(&(id, *ordinal))).collect();
+    let (mut spans, mut sealed) = (Vec::new(), Vec::new());
+    for ((member, length), survey) in members.into_iter().zip(lengths).zip(&cached) {
         if survey.stranded || survey.end > length {
             let segment = member.segment.0;
             tracing::warn!(log = id.0, segment, length, "cut writes that were never flushed");
         }
-        segments.seal(member.segment, length).await?;
         spans.extend(Span::within(&(start..end), member.segment, member.ordinal, length));
+        if member.record.state == SegmentState::Open {
+            closing = closing.and(member.record.seal(member.segment, length));
+            sealed.push((member, length));
+        }
     }
-    let release = entries.iter().map(|(ordinal, _)| LOGS.delete(&(id, *ordinal))).collect();
-    Ok(Recovered { spans, end, writes_may_be_lost, release })
+    Ok(Recovered { spans, end, writes_may_be_lost, closing, sealed })
 }
 
 async fn survey_all(
@@ -118,9 +144,12 @@ async fn survey(
     let mut survey = Survey { end: offset.max(SEGMENT_HEADER_BYTES), ..Survey::default() };
     if offset == 0 {
         survey.follows = scanner.predecessor_end().await?;
+        survey.written = survey.follows;
     }
+    let at = |offset| Some(LogPosition { ordinal: member.ordinal, offset });
     while let Some(header) = scanner.record(survey.end).await? {
         survey.attested = survey.attested.max(header.durable());
+        survey.written = at(survey.end);
         if !scanner.payload_is_intact(&header).await? {
             survey.torn.push(survey.end);
         }
@@ -131,6 +160,7 @@ async fn survey(
         survey.stranded = true;
         survey.attested = survey.attested.max(header.durable());
         beyond = header.payload(member.segment).stored().end;
+        survey.written = at(beyond);
     }
     if survey.end == SEGMENT_HEADER_BYTES {
         survey.end = 0;

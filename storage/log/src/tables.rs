@@ -1,6 +1,6 @@
 //! What the catalog holds about segments and logs.
 
-use coppice_catalog::Table;
+use coppice_catalog::{Table, Transaction};
 use coppice_disk::FileId;
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +50,12 @@ impl SegmentRecord {
     pub fn file(&self) -> FileId {
         let Placement::Local(file) = self.placement;
         file
+    }
+
+    /// Fixes the length of the segment, if it is still as this says.
+    pub(crate) fn seal(&self, segment: SegmentId, length: u32) -> Transaction {
+        let sealed = Self { state: SegmentState::Sealed { length }, ..self.clone() };
+        SEGMENTS.replace(&segment, self, &sealed)
     }
 
     /// What the segment takes on disk, once it is sealed.

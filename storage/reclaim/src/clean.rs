@@ -120,12 +120,13 @@ impl Reclaimer {
         };
         let segments = self.volumes.segments();
         let mut round = Round::default();
+        // First, or a dead snapshot that someone tries to fold would look damaged.
+        segments.catalog().commit_each(survey.garbage.clone()).await?;
         for dead in plan.dead.chunks(SEGMENTS_PER_DELETION) {
             segments.delete(dead).await?;
             round.freed_bytes +=
                 dead.iter().filter_map(|(_, record)| record.stored_bytes()).sum::<u64>();
         }
-        segments.catalog().commit_each(survey.garbage.clone()).await?;
         for (segment, record) in &plan.abandoned {
             let sealed = segments.seal_abandoned(*segment, record).await;
             round.failure = round.failure.or(sealed.err().map(Into::into));

@@ -58,7 +58,8 @@ impl Reclaimer {
 
         report.problems.extend(self.blame(&survey, damage).await);
         let lost = survey.missing().map(|id| (id, VolumeError::MissingSnapshot(id)));
-        for (snapshot, error) in lost.chain(unsettled.snapshots) {
+        let is_live = |(id, _): &(SnapshotId, _)| survey.snapshots.contains_key(id);
+        for (snapshot, error) in lost.chain(unsettled.snapshots.into_iter().filter(is_live)) {
             let holders = holders(&survey, |id| id == snapshot);
             report.problems.push(Problem {
                 what: format!("recent writes cannot be folded: {error}"),

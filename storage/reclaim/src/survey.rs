@@ -90,7 +90,8 @@ impl Survey {
             });
             live.holders += 1;
         }
-        garbage.extend(unheld.keys().map(|id| SNAPSHOTS.delete(id).and(UNFOLDED.delete(id))));
+        // Newest first, so that no snapshot outlasts its base.
+        garbage.extend(unheld.keys().rev().map(|id| SNAPSHOTS.delete(id).and(UNFOLDED.delete(id))));
 
         let mut unprotected = SEGMENTS.decode_rows(segments)?;
         let stored_bytes = unprotected.iter().filter_map(|(_, record)| record.stored_bytes()).sum();

@@ -101,7 +101,7 @@ impl Context {
         if folded.is_ok() {
             *slot = Some(node_log);
         } else {
-            // Frees what the fold wrote. If this fails too, the next node log takes its place.
+            // Frees what the fold wrote. If this fails too, the next opening or closing does it.
             _ = self.catalog().commit(NODE_LOG.remove(&(), &node_log.id)).await;
         }
         folded
@@ -156,6 +156,8 @@ impl Context {
         if let Some(NodeLog { id, log }) = slot.take() {
             let release = log.turn().await.close().await;
             self.commit_with_release(&log, release, NODE_LOG.remove(&(), &id)).await?;
+        } else if let Some(failed) = self.catalog().get(&NODE_LOG, &()).await? {
+            self.catalog().commit(NODE_LOG.remove(&(), &failed)).await?;
         }
         Ok(())
     }

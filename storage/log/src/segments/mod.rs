@@ -155,18 +155,21 @@ impl Segments {
     /// Fixes the length of a segment that is durable up to there.
     pub(crate) async fn seal(&self, segment: SegmentId, length: u32) -> Result<(), LogError> {
         let record = self.record(segment).await?;
-        let sealed = SegmentRecord { state: SegmentState::Sealed { length }, ..record.clone() };
-        if record != sealed {
+        if record.state != (SegmentState::Sealed { length }) {
             let open = record.state == SegmentState::Open;
-            if !open || !self.catalog().commit(SEGMENTS.replace(&segment, &record, &sealed)).await?
-            {
+            if !open || !self.catalog().commit(record.seal(segment, length)).await? {
                 return Err(LogError::Fenced);
             }
         }
+        self.trim(segment, &record, length).await;
+        Ok(())
+    }
+
+    /// Frees what lies past the length at which a segment has been sealed.
+    pub(crate) async fn trim(&self, segment: SegmentId, record: &SegmentRecord, length: u32) {
         if let Err(error) = self.disk().truncate(record.file(), length.into()).await {
             tracing::warn!(segment = segment.0, %error, "could not free a segment's prewritten space");
         }
-        Ok(())
     }
 
     /// Seals an open segment that no log lists. Only its synced part can be in use.

@@ -68,18 +68,25 @@ async fn recover_log(
     epoch: Epoch,
     old: VolumeRecord,
 ) -> Result<VolumeRecord, VolumeError> {
-    let recovered = recover(&context.segments, id.log(), old.log_start).await?;
     let mut record = old.clone();
+    let mut publish = EPOCHS.require(&id, &epoch);
+    let mut recovered = match recover(&context.segments, id.log(), old.log_start).await {
+        // By the next attempt the cache may have dropped all that shows what the device lacks.
+        Err(error @ LogError::SyncFailed(_)) => {
+            record.continuity += 1;
+            context.catalog().commit(publish.and(VOLUMES.replace(&id, &old, &record))).await?;
+            return Err(error.into());
+        }
+        recovered => recovered?,
+    };
     record.log_start = recovered.end;
     record.continuity += u64::from(recovered.writes_may_be_lost);
-    let mut publish = EPOCHS.require(&id, &epoch).and(recovered.release);
     if !recovered.spans.is_empty() {
         record.base.snapshot = SnapshotId(context.catalog().new_id().await?);
-        let snapshot = SnapshotRecord::Pending { base: old.base.snapshot, spans: recovered.spans };
+        let spans = std::mem::take(&mut recovered.spans);
+        let snapshot = SnapshotRecord::Pending { base: old.base.snapshot, spans };
         publish = publish.and(snapshot.publish_pending(record.base.snapshot));
     }
-    if !context.catalog().commit(publish.and(VOLUMES.replace(&id, &old, &record))).await? {
-        return Err(LogError::Fenced.into());
-    }
+    recovered.commit(&context.segments, publish.and(VOLUMES.replace(&id, &old, &record))).await?;
     Ok(record)
 }

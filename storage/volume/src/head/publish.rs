@@ -199,6 +199,7 @@ impl Head {
             let record = catalog.get(&VOLUMES, &self.id).await?;
             // Read second: if the epoch is still ours, nobody else wrote that record.
             let ours = catalog.get(&EPOCHS, &self.id).await? == Some(self.epoch);
+            self.retired.fetch_or(!ours, Ordering::Relaxed);
             self.adopt(control, record.filter(|_| ours).ok_or(LogError::Fenced)?);
         }
         Ok(())

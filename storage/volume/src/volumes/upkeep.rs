@@ -7,7 +7,7 @@ use coppice_log::LOGS;
 
 use super::Volumes;
 use super::lifecycle::remove_volume;
-use crate::tables::{NODE_LOG, PINS, STAGED, SnapshotId, VolumeId};
+use crate::tables::{EPOCHS, NODE_LOG, PINS, STAGED, SnapshotId, VolumeId};
 use crate::{Reference, VolumeError};
 
 const LEFTOVERS_INTERVAL: Duration = Duration::from_secs(60);
@@ -84,7 +84,12 @@ impl Volumes {
                     _ => Ok(()),
                 }
             };
-            unsettled.volumes.extend(settled.await.err().map(|error| (id, error)));
+            // A head outlives its volume if the outcome of the deletion was unknown.
+            if let Err(error) = settled.await
+                && self.catalog().get(&EPOCHS, &id).await?.is_some()
+            {
+                unsettled.volumes.push((id, error));
+            }
         }
         unsettled.snapshots = self.context.fold_leftovers().await?;
         Ok(unsettled)
