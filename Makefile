@@ -35,12 +35,13 @@ soak: setup
 	cargo run --release --locked -p coppice-sim -- --seeds 10000
 	COPPICE_POWER_CUTS=200 cargo test --release --locked --test e2e power_cut
 
-demo: setup build
+demo: build
+	scripts/install-packages demo
 	scripts/demo "$${CARGO_TARGET_DIR:-target}/release/coppice"
 
 # What the tests, the benchmark and the demo need.
 setup: setup-build
-	scripts/install-packages all
+	scripts/install-packages tests
 
 setup-build:
 	scripts/install-packages build

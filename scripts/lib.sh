@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # Shared by the scripts beside it.
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/coppice
-
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }

@@ -16,12 +16,14 @@ use crate::cli::size;
 pub enum Command {
     /// Boot a microVM on a root disk, and return when it takes commands
     Start {
+        #[arg(value_name = "VOL")]
         volume: VolumeName,
         #[command(flatten)]
         options: StartOptions,
     },
     /// Run a command in a sandbox, and pass on its streams and exit status
     Exec {
+        #[arg(value_name = "VOL")]
         volume: VolumeName,
         /// The command's working directory
         #[arg(short, long, value_name = "DIR", default_value = "/")]
@@ -35,6 +37,7 @@ pub enum Command {
     },
     /// End a sandbox's processes, unmount its root and release the volume
     Stop {
+        #[arg(value_name = "VOL")]
         volume: VolumeName,
         /// How long the guest has before it is ended by force
         #[arg(long, value_name = "SECONDS", default_value_t = STOP_TIMEOUT_SECONDS)]

@@ -50,11 +50,13 @@ fn a_guest_at_queue_depth_32_outlives_its_host_with_nothing_lost() {
         host.restart();
         assert_eq!(streaming.wait().unwrap().code(), Some(1));
         assert_eq!(host.running(), ["box"]);
-        wait_until("the orphaned command is killed", || host.inside("box", "pidof wc || :") == "");
+        wait_until("the orphaned command is killed", || {
+            host.inside("box", "pidof wc || :").is_empty()
+        });
     }
 
     host.inside("box", "touch /stop");
-    wait_until("fio ends", || host.inside("box", "cat /passes || :") != "");
+    wait_until("fio ends", || !host.inside("box", "cat /passes || :").is_empty());
     host.inside("box", "cat /log; [ ! -e /failed ]");
     host.inside("box", &format!("for pass in $(seq $(cat /passes)); do {FIO} --verify_only; done"));
     assert_eq!(

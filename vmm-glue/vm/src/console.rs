@@ -6,6 +6,8 @@ use tokio::task::JoinHandle;
 
 const TAIL_BYTES: usize = 8 * 1024;
 const TAIL_LINES: usize = 40;
+/// Linux prints this on every boot of a microvm, and then finds the bus through ACPI.
+const FALSE_ALARM: &str = "PCI: Fatal: No config space access function found";
 
 /// The last output of the guest's serial port and of QEMU. It is kept in memory and not in a
 /// file, which a guest could grow without end.
@@ -33,7 +35,8 @@ async fn keep_tail(mut output: impl AsyncRead + Unpin) -> Vec<u8> {
 /// Control characters are dropped: a guest must not drive the operator's terminal.
 fn printable(tail: &[u8]) -> String {
     let text = String::from_utf8_lossy(tail).replace(|c: char| c.is_control() && c != '\n', "");
-    let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+    let lines: Vec<_> =
+        text.lines().filter(|line| !line.is_empty() && !line.ends_with(FALSE_ALARM)).collect();
     let last = &lines[lines.len().saturating_sub(TAIL_LINES)..];
     last.iter().map(|line| format!("\n  {line}")).collect()
 }
