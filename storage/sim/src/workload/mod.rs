@@ -16,7 +16,7 @@ use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::Dice;
-use crate::model::{Model, Moment, Volume, parse};
+use crate::model::{Model, Moment, Phase, Volume, may_lose_writes, parse};
 use crate::world::Weather;
 
 const VOLUMES_MAX: usize = 5;
@@ -142,7 +142,14 @@ impl<'a> Workload<'a> {
     }
 
     pub async fn shut_down(&self) {
-        self.judge("shutdown", self.engine.shutdown().await);
+        if self.judge("shutdown", self.engine.shutdown().await).is_some() {
+            let (now, harm) = (self.tick(), self.weather.harm());
+            for volume in self.model().volumes.values_mut() {
+                if volume.phase == Phase::Live && !may_lose_writes(volume.harm_before, harm) {
+                    volume.durable = now;
+                }
+            }
+        }
     }
 
     /// Now and then drops `future` before it ends.

@@ -14,6 +14,7 @@ use coppice_engine::{Engine, Error, Limits, Parts};
 use coppice_log::MasterKey;
 use coppice_runtime::Runtime;
 use futures::future::{Either, select};
+use tokio::time::Instant;
 
 pub use climate::{Climate, Fault, Harm, Step};
 pub use disk::{Footprint, SimulatedDisk};
@@ -55,14 +56,16 @@ impl World {
     pub fn live<T>(&self, process: impl Future<Output = T>) -> Option<T> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().expect("it needs no I/O");
-        runtime.block_on(async {
-            self.weather.begin_life();
+        let outcome = runtime.block_on(async {
+            self.weather.set_birth(Some(Instant::now()));
             let process = tokio::time::timeout(LIFE_MAX, process);
             match select(pin!(self.weather.crashed()), pin!(process)).await {
                 Either::Left(_) => None,
                 Either::Right((outcome, _)) => Some(outcome.expect("the engine has hung")),
             }
-        })
+        });
+        self.weather.set_birth(None);
+        outcome
     }
 
     /// What happens between two lives.

@@ -79,6 +79,7 @@ impl Weather {
         state.climate.faults_one_in.clear();
         state.climate.stall_one_in = 0;
         state.spells.clear();
+        state.forced.clear();
     }
 
     /// Has `fault` strike at its next chance.
@@ -131,13 +132,14 @@ impl Weather {
         }
     }
 
-    pub(super) fn begin_life(&self) {
-        self.state.lock().born = Some(Instant::now());
+    /// `None` between lives, where the clock is the real one.
+    pub(super) fn set_birth(&self, born: Option<Instant>) {
+        self.state.lock().born = born;
     }
 
     pub(super) fn end_life(&self, crash: Crash) {
         let mut state = self.state.lock();
-        (state.born, state.crash_points_left, state.gate) = (None, None, None);
+        (state.crash_points_left, state.gate) = (None, None);
         state.spells.clear();
         state.harm.faults_in_this_life = 0;
         state.harm.power_cuts += u64::from(crash == Crash::Power);

@@ -1,0 +1,10 @@
+#![cfg(test)]
+
+mod cleaner;
+mod cost;
+mod damage;
+mod formats;
+mod memory;
+mod recovery;
+mod rig;
+mod seeds;
