@@ -15,6 +15,10 @@ FETCH_ROCKSDB := [ -d "$$ROCKSDB_LIB_DIR" ] || scripts/prebuilt-rocksdb $(ROCKSD
 endif
 endif
 
+# Debian has no MinIO, so the tests take conda-forge's unless one is installed.
+MINIO_PREFIX := $(CACHE)/minio
+export PATH := $(PATH):$(MINIO_PREFIX)/bin
+
 .PHONY: build test lint bench soak demo setup setup-build
 .NOTPARALLEL:
 
@@ -42,6 +46,9 @@ demo: build
 # What the tests, the benchmark and the demo need.
 setup: setup-build
 	scripts/install-packages tests
+	command -v minio || micromamba create --quiet --yes --prefix "$(MINIO_PREFIX)" \
+		--override-channels --channel conda-forge minio-server || \
+		echo "The object store's tests will fail until minio is on the PATH." >&2
 
 setup-build:
 	scripts/install-packages build
