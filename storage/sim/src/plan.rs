@@ -19,6 +19,7 @@ pub(crate) fn limits(dice: &Dice) -> Limits {
             segment_bytes: segment_bytes as u32,
             reserve_bytes: 3 * segment_bytes,
             queue_bytes: dice.one_of([8, 64, 1024]) * KIB,
+            cache_bytes: 0,
             open_bytes: dice.one_of([64, 512, 8192]) * KIB,
         },
         volumes: VolumeLimits {
@@ -27,6 +28,7 @@ pub(crate) fn limits(dice: &Dice) -> Limits {
             tail_bytes: tail_bytes..=2 * tail_bytes,
             backlog_bytes_max: dice.within(2..8) * tail_bytes,
             pending_depth_max: dice.within(1..=6),
+            outage_max: std::time::Duration::ZERO,
         },
         buffer_bytes: 1024 * KIB,
     }

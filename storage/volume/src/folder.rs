@@ -109,7 +109,7 @@ impl Context {
                     stack = now;
                 }
                 (folded, _) => {
-                    // Frees what the fold wrote. If this fails too, the next node log takes its place.
+                    // Frees what the fold wrote. If this fails too, the next opening or closing does it.
                     _ = self
                         .catalog()
                         .commit(NODE_LOGS.remove(&self.hosts.me(), &node_log.id))
@@ -171,6 +171,8 @@ impl Context {
             let release = log.turn().await.close().await;
             self.commit_with_release(&log, release, NODE_LOGS.remove(&self.hosts.me(), &id))
                 .await?;
+        } else if let Some(failed) = self.catalog().get(&NODE_LOGS, &self.hosts.me()).await? {
+            self.catalog().commit(NODE_LOGS.remove(&self.hosts.me(), &failed)).await?;
         }
         Ok(())
     }

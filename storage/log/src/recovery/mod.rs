@@ -7,21 +7,36 @@ use coppice_catalog::Transaction;
 
 use crate::store::Permit;
 use crate::{
-    LOGS, Location, LogError, LogId, LogPosition, SegmentId, SegmentRecord, SegmentState, Segments,
-    Span,
+    LOGS, Location, LogError, LogId, LogPosition, SEGMENTS, SegmentId, SegmentRecord, SegmentState,
+    Segments, Span,
 };
 pub(crate) use join::end_of;
 pub use join::join;
 pub use survey::{Inspection, Survey};
 
 pub struct Recovered {
-    /// The records that survive. They are durable, and their segments are sealed.
+    /// The records that survive. They are durable.
     pub spans: Vec<Span>,
     pub end: LogPosition,
     /// Whether writes that had completed, though nobody flushed them, may be missing.
     pub writes_may_be_lost: bool,
-    /// Takes every segment off the log's list.
-    pub release: Transaction,
+    /// Seals every segment and takes it off the log's list.
+    closing: Transaction,
+    sealed: Vec<(SegmentRecord, Ending)>,
+}
+
+impl Recovered {
+    /// Ends the log in one transaction with `publish`, which must record what was found: once a
+    /// segment is sealed, no later recovery can tell that it lost writes.
+    pub async fn commit(self, segments: &Segments, publish: Transaction) -> Result<(), LogError> {
+        if !segments.catalog().commit(self.closing.and(publish)).await? {
+            return Err(LogError::Fenced);
+        }
+        for (open, ending) in &self.sealed {
+            segments.tidy_sealed(open, ending).await;
+        }
+        Ok(())
+    }
 }
 
 /// One segment of the log that is being recovered.
@@ -43,8 +58,17 @@ pub struct Ending {
 pub struct Examined {
     /// One for each member.
     pub endings: Vec<Ending>,
-    /// Whether the operating system had accepted writes that the device lacks.
+    /// Whether writes are missing that the death of a process alone does not explain.
     pub lost_cached_writes: bool,
+}
+
+impl Ending {
+    /// Seals the segment, if it is still as `open` says.
+    pub(crate) fn seal(&self, segment: SegmentId, open: &SegmentRecord) -> Transaction {
+        let (state, placement) =
+            (SegmentState::Sealed { length: self.length }, self.placement.clone());
+        SEGMENTS.replace(&segment, open, &SegmentRecord { state, placement, ..open.clone() })
+    }
 }
 
 impl Member {
@@ -74,12 +98,11 @@ impl Member {
     }
 }
 
-/// Seals log `id`, whose writer can no longer change the catalog, for as long as `fence` holds.
-/// Everything before `start` is known to be durable.
+/// Surveys log `id`, whose writer can no longer change the catalog. Everything before `start` is
+/// known to be durable.
 pub async fn recover(
     segments: &Segments,
     id: LogId,
-    fence: &Transaction,
     start: LogPosition,
 ) -> Result<Recovered, LogError> {
     let entries = segments.catalog().list_under(&LOGS, &id).await?;
@@ -93,9 +116,11 @@ pub async fn recover(
     let lengths: Vec<u32> = examined.endings.iter().map(|ending| ending.length).collect();
     let end = end_of(&members, &lengths, start);
 
-    let mut spans = Vec::new();
-    for (Member { ordinal, segment, record }, ending) in members.iter().zip(&examined.endings) {
-        let length = ending.length;
+    let release = entries.iter().map(|(ordinal, _)| LOGS.delete(&(id, *ordinal)));
+    let mut closing = permit.condition().and(release.collect());
+    let (mut spans, mut sealed) = (Vec::new(), Vec::new());
+    for (member, ending) in members.into_iter().zip(examined.endings) {
+        let (segment, length) = (member.segment, ending.length);
         if ending.is_cut {
             tracing::warn!(
                 log = id.0,
@@ -104,18 +129,14 @@ pub async fn recover(
                 "cut writes that were never flushed"
             );
         }
-        if record.state == SegmentState::Open {
-            segments.seal(*segment, record, ending, fence.clone().and(permit.condition())).await?;
+        spans.extend(Span::within(&(start..end), segment, member.ordinal, length));
+        if member.is_open() {
+            closing = closing.and(ending.seal(segment, &member.record));
+            sealed.push((member.record, ending));
         }
-        spans.extend(Span::within(&(start..end), *segment, *ordinal, length));
     }
     let incarnation = segments.hot().incarnation();
     let restarted = entries.iter().any(|(_, entry)| entry.incarnation != incarnation);
-    let release = entries.iter().map(|(ordinal, _)| LOGS.delete(&(id, *ordinal))).collect();
-    Ok(Recovered {
-        spans,
-        end,
-        writes_may_be_lost: restarted || examined.lost_cached_writes,
-        release,
-    })
+    let writes_may_be_lost = restarted || examined.lost_cached_writes;
+    Ok(Recovered { spans, end, writes_may_be_lost, closing, sealed })
 }

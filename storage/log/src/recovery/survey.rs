@@ -24,6 +24,8 @@ pub struct Survey {
     pub(super) stranded: bool,
     /// The furthest position that any record saw durable.
     pub attested: LogPosition,
+    /// How far the log had been written when the last thing in this segment was appended.
+    pub(crate) written: Option<LogPosition>,
 }
 
 impl Survey {
@@ -39,12 +41,15 @@ impl Survey {
         let mut survey = Self { end: offset.max(SEGMENT_HEADER_BYTES), ..Self::default() };
         if offset == 0 {
             survey.follows = scanner.predecessor_end().await?;
+            survey.written = survey.follows;
         }
         let mut next = survey.end;
         while let Some(header) = scanner.find_record(next).await? {
             let record = header.stored();
             survey.attested = survey.attested.max(header.durable());
             survey.stranded |= record.start != next;
+            let offset = if survey.stranded { record.end } else { record.start };
+            survey.written = Some(LogPosition { ordinal: member.ordinal, offset });
             if !survey.stranded {
                 if !scanner.payload_is_intact(&header).await? {
                     survey.torn.push(record.start);
@@ -73,6 +78,7 @@ impl Survey {
                 .filter(|_| member.offset_of(from) == 0),
             end: if end == SEGMENT_HEADER_BYTES { 0 } else { end },
             torn: Vec::new(),
+            written: None,
             stranded: intact().any(|range| range.end > end),
             attested: replicas.iter().map(|replica| replica.attested).max().unwrap_or_default(),
         }

@@ -86,22 +86,24 @@ impl Segments {
         }
     }
 
-    pub(crate) async fn seal(
+    async fn seal(
         &self,
         segment: SegmentId,
         open: &SegmentRecord,
-        &Ending { length, ref placement, .. }: &Ending,
+        ending: &Ending,
         conditions: Transaction,
     ) -> Result<(), LogError> {
-        let state = SegmentState::Sealed { length };
-        let sealed = SegmentRecord { state, placement: placement.clone(), ..open.clone() };
-        if !self.catalog().commit(conditions.and(SEGMENTS.replace(&segment, open, &sealed))).await?
-        {
+        if !self.catalog().commit(conditions.and(ending.seal(segment, open))).await? {
             return Err(LogError::Fenced);
         }
-        self.hot().trim(placement, length).await;
-        self.remove_files(&open.placement, placement).await;
+        self.tidy_sealed(open, ending).await;
         Ok(())
+    }
+
+    /// Frees what lies past the end of a segment that has been sealed, and the copies that fell short.
+    pub(crate) async fn tidy_sealed(&self, open: &SegmentRecord, ending: &Ending) {
+        self.hot().trim(&ending.placement, ending.length).await;
+        self.remove_files(&open.placement, &ending.placement).await;
     }
 
     /// Puts `new`, whose new files are durable and the caller's own, in the place of `old`.

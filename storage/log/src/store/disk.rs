@@ -69,11 +69,15 @@ impl SegmentStore for DiskStore {
         let attested = cached.iter().map(|survey| survey.attested).fold(start, Ord::max);
         let mut lengths = join(members, &cached, start, attested)?;
         let cached_end = end_of(members, &lengths, start);
+        // A process that dies tears only its last append. A break before that is damage.
+        let is_broken = cached.iter().rev().find_map(|survey| survey.written) > Some(cached_end);
 
         // After a failed sync the cache shows bytes that the device lacks, and syncing again hides
         // the failure. So what no record vouches for is read once more, from the device.
         for member in members.iter().filter(|member| member.is_open()) {
-            self.disk.settle(self.file(member.segment, &member.record.placement)?).await?;
+            let settled =
+                self.disk.settle(self.file(member.segment, &member.record.placement)?).await;
+            settled.map_err(|cause| LogError::SyncFailed(Arc::new(cause)))?;
         }
         let unproven = members.partition_point(|member| member.ordinal < attested.ordinal);
         let stored = self.survey_all(&members[unproven..], attested, Source::Device).await?;
@@ -87,7 +91,7 @@ impl SegmentStore for DiskStore {
         };
         Ok(Examined {
             endings: members.iter().zip(&cached).zip(&lengths).map(ending).collect(),
-            lost_cached_writes: end_of(members, &lengths, start) < cached_end,
+            lost_cached_writes: is_broken || end_of(members, &lengths, start) < cached_end,
         })
     }
 

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coppice_catalog::Catalog;
-use coppice_engine::{Engine, Error, Limits, Parts};
+use coppice_engine::{Engine, Error, Limits, Parts, Storage};
 use coppice_log::MasterKey;
 use coppice_runtime::Runtime;
 use futures::future::{Either, select};
+use tokio::time::Instant;
 
 pub use climate::{Climate, Fault, Harm, Step};
 pub use disk::{Footprint, SimulatedDisk};
@@ -55,14 +56,16 @@ impl World {
     pub fn live<T>(&self, process: impl Future<Output = T>) -> Option<T> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().expect("it needs no I/O");
-        runtime.block_on(async {
-            self.weather.begin_life();
+        let outcome = runtime.block_on(async {
+            self.weather.set_birth(Some(Instant::now()));
             let process = tokio::time::timeout(LIFE_MAX, process);
             match select(pin!(self.weather.crashed()), pin!(process)).await {
                 Either::Left(_) => None,
                 Either::Right((outcome, _)) => Some(outcome.expect("the engine has hung")),
             }
-        })
+        });
+        self.weather.set_birth(None);
+        outcome
     }
 
     /// What happens between two lives.
@@ -76,7 +79,9 @@ impl World {
     pub async fn open_engine(&self) -> Result<Engine, Error> {
         Engine::open(Parts {
             runtime: Runtime::seeded(self.weather.dice().seed()),
-            disk: Arc::new(self.disk.clone()),
+            storage: Storage::Local(Arc::new(self.disk.clone())),
+            cold: None,
+            cache: None,
             catalog: Catalog::new(Arc::new(self.catalog.clone())),
             counts: Catalog::new(Arc::new(self.counts.clone())),
             master_key: MasterKey::new([7; 32]),
@@ -88,7 +93,7 @@ impl World {
     /// Checks that no more is stored than an installation needs before its first volume.
     pub async fn assert_empty(&self) {
         assert_eq!(self.disk.footprint().files, 0, "files are left");
-        let lasting = ["installation/", "next-id/", "complete/", "scrubbed/"];
+        let lasting = ["installation/", "next-id/", "sweeps/", "complete/", "scrubbed/"];
         let mut keys = [self.catalog.keys().await, self.counts.keys().await].concat();
         keys.retain(|key| !lasting.contains(&key.as_str()));
         assert!(keys.is_empty(), "rows are left: {keys:?}");

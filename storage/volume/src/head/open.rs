@@ -44,14 +44,16 @@ impl Head {
         let Some(mut record) = catalog.get(&VOLUMES, &id).await? else { return Ok(None) };
         // Only an owner has a log, and from here on the last one can list no more segments in it.
         if found.owner.is_some() {
-            let fence = CLAIMS.require(&id, &claim);
-            let mut finish = recover_log(context, id, &fence, &mut record).await?;
+            let mut finish = CLAIMS.require(&id, &claim);
+            let fence = finish.clone();
             if purpose == Purpose::Command {
                 claim = claim.passed_to(None);
                 finish = finish.and(CLAIMS.put(&id, &claim));
             }
-            if !finish.changes.is_empty() {
-                commit(context, fence.and(finish)).await?;
+            if !catalog.list_under(&LOGS, &id.log()).await?.is_empty() {
+                record = recover_log(context, id, record, fence, finish).await?;
+            } else if purpose == Purpose::Command {
+                commit(context, finish).await?;
             }
         }
 
@@ -88,25 +90,34 @@ async fn commit(context: &Context, transaction: Transaction) -> Result<(), LogEr
     if context.catalog().commit(transaction).await? { Ok(()) } else { Err(LogError::Fenced) }
 }
 
-/// Seals what the last writer left, and returns the changes that make a snapshot of it.
+/// Seals what the last writer left and makes a snapshot of it, in one transaction with `finish`.
 async fn recover_log(
     context: &Context,
     id: VolumeId,
-    fence: &Transaction,
-    record: &mut VolumeRecord,
-) -> Result<Transaction, VolumeError> {
-    if context.catalog().list_under(&LOGS, &id.log()).await?.is_empty() {
-        return Ok(Transaction::default());
-    }
-    let old = record.clone();
-    let recovered = recover(&context.segments, id.log(), fence, old.log_start).await?;
+    old: VolumeRecord,
+    fence: Transaction,
+    mut finish: Transaction,
+) -> Result<VolumeRecord, VolumeError> {
+    let mut record = old.clone();
+    let mut recovered = match recover(&context.segments, id.log(), old.log_start).await {
+        // By the next attempt the cache may have dropped all that shows what the device lacks.
+        Err(error @ LogError::SyncFailed(_)) => {
+            record.continuity += 1;
+            commit(context, fence.and(VOLUMES.replace(&id, &old, &record))).await?;
+            return Err(error.into());
+        }
+        // Whoever has taken the volume meanwhile may have moved or removed what was being read.
+        Err(error) => return Err(commit(context, fence).await.err().unwrap_or(error).into()),
+        Ok(recovered) => recovered,
+    };
     record.log_start = recovered.end;
     record.continuity += u64::from(recovered.writes_may_be_lost);
-    let mut publish = recovered.release;
     if !recovered.spans.is_empty() {
         record.base.snapshot = SnapshotId(context.catalog().new_id().await?);
-        let snapshot = SnapshotRecord::Pending { base: old.base.snapshot, spans: recovered.spans };
-        publish = publish.and(snapshot.publish_pending(record.base.snapshot));
+        let spans = std::mem::take(&mut recovered.spans);
+        let snapshot = SnapshotRecord::Pending { base: old.base.snapshot, spans };
+        finish = finish.and(snapshot.publish_pending(record.base.snapshot));
     }
-    Ok(publish.and(VOLUMES.replace(&id, &old, record)))
+    recovered.commit(&context.segments, finish.and(VOLUMES.replace(&id, &old, &record))).await?;
+    Ok(record)
 }

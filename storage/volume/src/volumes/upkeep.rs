@@ -131,6 +131,7 @@ impl Volumes {
                     // It is another host's affair now.
                     Ok(())
                     | Err(VolumeError::OwnedElsewhere(_) | VolumeError::Log(LogError::Fenced)) => {}
+                    Err(_) if self.catalog().get(&CLAIMS, &id).await?.is_none() => {}
                     Err(error) => unsettled.volumes.push((id, error)),
                 }
             }
