@@ -25,7 +25,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
     let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory)?;
     match arguments.command {
         Command::Serve { memory, master_key, log } => {
-            let options = EmbeddedOptions { memory_bytes: memory, master_key };
+            let options =
+                EmbeddedOptions { memory_bytes: memory, cache_bytes: 0, master_key, cold: None };
             crate::host::serve(&directory, options, log, arguments.json)?;
             Ok(ExitCode::SUCCESS)
         }

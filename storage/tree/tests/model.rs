@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use coppice_catalog::{Catalog, MemoryStore, Transaction};
 use coppice_disk::LocalDisk;
-use coppice_log::{Extent, Log, LogId, LogPosition, MasterKey, SegmentLimits, Segments};
+use coppice_log::store::DiskStore;
+use coppice_log::{Extent, Log, LogId, LogPosition, MasterKey, SegmentLimits, Segments, Stores};
 use coppice_runtime::Runtime;
 use coppice_tree::{Change, Delta, Diff, Entry, Lookup, Node, Nodes, Subtree};
 use rand::rngs::StdRng;
@@ -63,9 +64,11 @@ impl Forest {
             segment_bytes: 1 << 20,
             reserve_bytes: 0,
             queue_bytes: 1 << 20,
+            cache_bytes: 0,
             open_bytes: 4 << 20,
         };
-        let segments = Segments::new(runtime, disk, catalog, MasterKey::new([1; 32]), limits);
+        let stores = Stores { hot: Arc::new(DiskStore::local(disk)), cold: None, cache: None };
+        let segments = Segments::new(runtime, stores, catalog, MasterKey::new([1; 32]), limits);
         let log =
             Log::new(segments.clone(), LogId(1), Transaction::default(), LogPosition::default());
         // A cache this small has most nodes read back from their segments.

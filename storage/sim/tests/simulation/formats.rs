@@ -98,11 +98,15 @@ fn a_newer_installation_is_refused() {
 
 /// For a header that starts with its checksum, its magic number and its version.
 fn set_version(world: &World, segment: &SegmentRecord, header: Range<u32>, version: u8) {
-    world.disk.damage(segment.file(), header.start as usize..header.end as usize, |bytes| {
-        bytes[12] = version;
-        let checksum = crc32fast::hash(&[&segment.salt, &bytes[4..]].concat());
-        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
-    });
+    world.disk.damage(
+        segment.placement[0].file,
+        header.start as usize..header.end as usize,
+        |bytes| {
+            bytes[12] = version;
+            let checksum = crc32fast::hash(&[&segment.salt, &bytes[4..]].concat());
+            bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        },
+    );
 }
 
 #[test]

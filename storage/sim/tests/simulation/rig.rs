@@ -20,6 +20,7 @@ pub fn limits() -> Limits {
             segment_bytes: 64 << 10,
             reserve_bytes: 256 << 10,
             queue_bytes: 64 << 10,
+            cache_bytes: 0,
             open_bytes: 64 << 20,
         },
         volumes: VolumeLimits {
@@ -28,6 +29,7 @@ pub fn limits() -> Limits {
             tail_bytes: 64 << 20..=64 << 20,
             backlog_bytes_max: 256 << 20,
             pending_depth_max: 4,
+            outage_max: std::time::Duration::ZERO,
         },
         buffer_bytes: 1 << 20,
     }
@@ -97,7 +99,7 @@ pub async fn segments(world: &World) -> Vec<SegmentRecord> {
 }
 
 pub fn flip(world: &World, segment: &SegmentRecord, offset: usize) {
-    world.disk.damage(segment.file(), offset..offset + 1, |bytes| bytes[0] ^= 1);
+    world.disk.damage(segment.placement[0].file, offset..offset + 1, |bytes| bytes[0] ^= 1);
 }
 
 pub async fn assert_sound(engine: &Engine) {
