@@ -80,7 +80,8 @@ async fn copy(
     for batch in Batch::plan(source, live)? {
         let gathered = batch.gather(source, false).await?;
         if let Some(chunk) = batch.damaged(&gathered).next() {
-            return Err(LogError::Damaged { segment: source.key.segment, offset: chunk.start });
+            let damaged = LogError::Damaged { segment: source.key.segment, offset: chunk.start };
+            return Err(gathered.unreadable.clone().unwrap_or(damaged));
         }
         for sealed in batch.chunks(&gathered) {
             output.push(sealed).await?;

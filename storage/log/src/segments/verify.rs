@@ -52,7 +52,7 @@ impl Batch {
         let (start, length) =
             (self.file_range.start, (self.file_range.end - self.file_range.start) as usize);
         let mut gathered: Option<Gathered> = None;
-        let (mut has_bad_copy, mut unanswered) = (false, None);
+        let (mut has_bad_copy, mut unanswered, mut unreadable) = (false, None, None);
         for copy in &open.readers.each {
             let bytes = match copy
                 .clone()
@@ -69,6 +69,7 @@ impl Batch {
                 short => {
                     let mut bytes = FileBuffer::copy_of(start, &vec![0; length]);
                     short.iter().for_each(|short| bytes[..short.len()].copy_from_slice(short));
+                    unreadable = short.err().or(unreadable);
                     bytes
                 }
             };
@@ -76,7 +77,7 @@ impl Batch {
                 (0..self.chunks.len()).filter(|&index| !self.checks(open, &bytes, index)).collect();
             has_bad_copy |= !bad.is_empty();
             match &mut gathered {
-                None => gathered = Some(Gathered { bytes, bad, has_bad_copy }),
+                None => gathered = Some(Gathered { bytes, bad, has_bad_copy, unreadable: None }),
                 Some(best) => {
                     for index in best.bad.extract_if(.., |index| bad.binary_search(index).is_err())
                     {
@@ -90,7 +91,9 @@ impl Batch {
             }
         }
         match (gathered, unanswered) {
-            (Some(best), unanswered) if best.bad.is_empty() || unanswered.is_none() => Ok(best),
+            (Some(best), unanswered) if best.bad.is_empty() || unanswered.is_none() => {
+                Ok(Gathered { unreadable, ..best })
+            }
             (_, unanswered) => Err(unanswered.unwrap_or(LogError::Gone(open.key.segment))),
         }
     }
@@ -126,6 +129,8 @@ pub(super) struct Gathered {
     /// The indexes of the chunks that are good in none.
     bad: Vec<usize>,
     has_bad_copy: bool,
+    /// Why a copy could not be read at all.
+    pub unreadable: Option<LogError>,
 }
 
 pub struct Verified {

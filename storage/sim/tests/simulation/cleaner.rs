@@ -217,8 +217,8 @@ fn a_deletion_whose_answer_was_lost_is_no_problem_to_fsck() {
     let world = &world(0);
     live(world, async |engine| {
         let (attachment, device) = create(&engine, "disk", 1).await;
-        engine.detach(&attachment).await.unwrap();
         fill(&device, 0..1, 1).await;
+        engine.detach(&attachment).await.unwrap();
         world.weather.force(Fault::CommitUnanswered);
         engine.delete(&named("disk"), true).await.unwrap_err();
         assert_sound(&engine).await;

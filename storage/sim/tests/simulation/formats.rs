@@ -73,7 +73,7 @@ fn set_byte(store: &SimulatedStore, table: &str, index: usize, byte: u8) {
 
 #[test]
 fn a_newer_row_in_any_table_is_refused() {
-    let catalog = "installation next-id segment log name volume epoch staged checkpoint pin \
+    let catalog = "installation next-id segment log name volume claim staged checkpoint pin \
                    snapshot unfolded node-log attachment";
     for table in catalog.split_whitespace() {
         let world = &populated();

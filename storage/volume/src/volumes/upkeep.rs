@@ -11,6 +11,8 @@ use crate::head::Purpose;
 use crate::tables::{CLAIMS, NODE_LOGS, PINS, STAGED, SnapshotId, VolumeId};
 use crate::{HostId, Reference, VolumeError};
 
+/// Attachments come back first, and recover their own volumes.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LEFTOVERS_INTERVAL: Duration = Duration::from_secs(20);
 const CLEAN_UP_INTERVAL: Duration = Duration::from_secs(1);
 /// A host that is gone for this long loses its volumes unasked, so that their logs get sealed and
@@ -76,8 +78,9 @@ impl Volumes {
     /// Folds snapshots as they are made, and finishes what crashes and failures have left.
     pub async fn run(self) {
         let leftovers = async {
+            let mut pause = FIRST_PAUSE;
             loop {
-                tokio::time::sleep(LEFTOVERS_INTERVAL).await;
+                tokio::time::sleep(std::mem::replace(&mut pause, LEFTOVERS_INTERVAL)).await;
                 match self.settle(false).await {
                     Ok(Unsettled { volumes, snapshots }) => {
                         for (volume, error) in volumes {
