@@ -2,6 +2,7 @@
 
 use coppice_device::BlockDevice;
 use coppice_engine::{Attachment, BlockVolume, Error, VolumeError, VolumeName};
+use coppice_log::LogError;
 use futures::future::{join, join_all};
 
 use super::Workload;
@@ -33,7 +34,10 @@ impl Workload<'_> {
         let detaches = self.operations_left.get() > 0 && self.dice.one_in(2);
         let began = self.tick();
         let is_detached = detaches && self.detach_all(name).await.is_some();
-        if !is_alive(&device).await {
+        // Detaching fences the device, but one that had stopped before keeps its own failure.
+        let ended_well =
+            is_detached && matches!(device.failure(), Some(VolumeError::Log(LogError::Fenced)));
+        if !ended_well && !is_alive(&device).await {
             self.volume(name).interrupt(began);
         } else if is_detached {
             drop(device);
