@@ -1,6 +1,7 @@
 //! Where an attachment listens, and the front end that answers there.
 
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,8 +42,10 @@ pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
     let invalid = |cause: &dyn fmt::Display| {
         ApiError::new(Code::Invalid, format!("cannot listen on {}: {cause}", socket.display()))
     };
-    let parts = socket.parent().zip(socket.file_name()).filter(|_| socket.is_absolute());
-    let (parent, name) = parts.ok_or_else(|| invalid(&"give the absolute path of a file"))?;
+    let names_a_file = socket.is_absolute() && !socket.as_os_str().as_bytes().ends_with(b"/");
+    let parts = socket.parent().zip(socket.file_name()).filter(|_| names_a_file);
+    let (parent, name) =
+        parts.ok_or_else(|| invalid(&"give an absolute path that ends in a name"))?;
     let parent = parent.canonicalize();
     let parent = parent.map_err(|error| invalid(&format!("{error}; make its directory first")))?;
     let resolved = parent.join(name);

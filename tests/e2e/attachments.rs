@@ -84,6 +84,7 @@ fn only_a_stale_socket_is_replaced() {
     for path in ["file", "directory", "link"] {
         assert_contains(&host.fail(&["attach", "disk", "--nbd", path]), "not a socket");
     }
+    assert_contains(&host.fail(&["attach", "disk", "--nbd", "absent/"]), "ends in a name");
     let _live = UnixListener::bind(host.path("live")).unwrap();
     for path in ["live", "data/api.sock"] {
         assert_contains(&host.fail(&["attach", "disk", "--nbd", path]), "already listens");
