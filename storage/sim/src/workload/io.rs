@@ -12,6 +12,8 @@ use crate::model::{Moment, Piece, SECTORS_PER_BLOCK, Stamp, stamps};
 
 /// R2's "a few seconds".
 const UNFLUSHED_AGE_MAX: Duration = Duration::from_secs(4);
+/// About when an idle log is closed.
+const IDLE_MS: Range<u64> = 299_000..303_000;
 
 /// Whether the device still has its writer. It takes no I/O to tell.
 pub(super) async fn is_alive(device: &BlockVolume) -> bool {
@@ -110,7 +112,8 @@ impl Workload<'_> {
     async fn wait_for_sync(&self, name: &VolumeName, device: &BlockVolume) {
         let began = self.tick();
         if self.weather.climate(|climate| climate.stall_one_in) == 0 {
-            sleep(UNFLUSHED_AGE_MAX).await;
+            let idle = Duration::from_millis(self.dice.within(IDLE_MS));
+            sleep(if self.dice.one_in(10) { idle } else { UNFLUSHED_AGE_MAX }).await;
             if is_alive(device).await {
                 self.weather.count("operations", "wait for an unasked sync");
                 self.is_durable(name, began);

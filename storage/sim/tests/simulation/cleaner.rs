@@ -5,8 +5,8 @@ use std::time::Duration;
 use coppice_device::BlockDevice;
 use coppice_engine::{Attachment, BlockVolume, Engine, ErrorKind};
 use coppice_log::SegmentState;
-use coppice_sim::world::{Crash, Fault, Step, World};
-use tokio::time::sleep;
+use coppice_sim::world::{Crash, Fault, Footprint, Step, World};
+use tokio::time::{sleep, timeout};
 
 use crate::rig::*;
 
@@ -129,52 +129,60 @@ fn a_fault_at_any_step_of_gc_deletes_nothing_alive_and_leaks_nothing() {
     }
 }
 
-/// Runs `race` while a read of `block` is at the disk.
+/// Runs `race` while a read of block 0 is held up at the given one of its steps. `None` if it has
+/// fewer.
 async fn read_around(
     world: &World,
     device: &BlockVolume,
-    block: usize,
+    step: u64,
     race: impl Future,
-) -> Vec<u8> {
-    let mut pause = world.weather.pause(|step| step == Step::Read, 0);
-    let race = async {
-        assert!(pause.is_reached().await);
-        race.await;
-        drop(pause);
+) -> Option<Vec<u8>> {
+    let mut pause = world.weather.pause(|step| step != Step::Revision, step);
+    let mut read = std::pin::pin!(read(device, 0..1));
+    tokio::select! { biased; _ = &mut read => return None, _ = pause.is_reached() => {} }
+    race.await;
+    drop(pause);
+    Some(read.await.unwrap())
+}
+
+/// For each step of a read, in a volume that holds block 0 and a checkpoint that holds the rest of
+/// its segment.
+fn race_each_step_of_a_read(race: impl AsyncFn(&BlockVolume), expected: &[u8]) {
+    let is_raced = |step: &u64| {
+        let world = &world(0);
+        let attachment = live(world, async |engine| {
+            let (attachment, device) = create(&engine, "disk", 8).await;
+            fill(&device, 0..8, 1).await;
+            checkpoint(&engine, "disk@full").await;
+            fill(&device, 1..8, 0).await;
+            engine.gc().await.unwrap();
+            attachment
+        });
+        world.restart(Crash::Process);
+        let shown = live(world, async |engine| {
+            let device = engine.reattach(&attachment).await.unwrap();
+            sleep(Duration::from_millis(1)).await;
+            let race = async {
+                engine.delete(&named("disk@full"), false).await.unwrap();
+                race(&device).await;
+                // It may have to wait for a segment that the read is opening.
+                _ = timeout(Duration::from_secs(1), engine.gc()).await;
+            };
+            read_around(world, &device, *step, race).await
+        });
+        shown.inspect(|shown| assert!(expected.contains(&shown[0]), "{shown:?}")).is_some()
     };
-    tokio::join!(read(device, block..block + 1), race).0.unwrap()
+    assert!((0..).take_while(is_raced).count() >= 6);
 }
 
 #[test]
 fn a_read_that_loses_to_an_overwrite_and_the_cleaner_looks_again() {
-    let world = &world(0);
-    live(world, async |engine| {
-        let (_, device) = create(&engine, "disk", 1).await;
-        fill(&device, 0..1, 1).await;
-        let overwrite = async {
-            fill(&device, 0..1, 2).await;
-            engine.gc().await.unwrap();
-        };
-        assert_eq!(read_around(world, &device, 0, overwrite).await, [2]);
-    });
+    race_each_step_of_a_read(async |device| fill(device, 0..1, 2).await, &[1, 2]);
 }
 
 #[test]
 fn a_read_whose_segment_moves_follows_it() {
-    let world = &world(0);
-    live(world, async |engine| {
-        let (_, device) = create(&engine, "disk", 8).await;
-        fill(&device, 0..8, 1).await;
-        checkpoint(&engine, "disk@full").await;
-        fill(&device, 1..8, 0).await;
-        engine.gc().await.unwrap();
-        // The tree stays as it is, and only the data moves.
-        let compact = async {
-            engine.delete(&named("disk@full"), false).await.unwrap();
-            assert!(engine.gc().await.unwrap().freed_bytes > 6 * BLOCK as u64);
-        };
-        assert_eq!(read_around(world, &device, 0, compact).await, [1]);
-    });
+    race_each_step_of_a_read(async |_| {}, &[1]);
 }
 
 #[test]
@@ -251,4 +259,18 @@ fn a_dead_snapshot_that_is_half_reclaimed_is_no_problem_to_fsck() {
             assert_sound(&engine).await;
         });
     }
+}
+
+#[test]
+fn space_comes_back_unasked() {
+    let world = &world(0);
+    live(world, async |engine| {
+        let (_, device) = create(&engine, "disk", 256).await;
+        for byte in 1..=4 {
+            scatter(&device, (0..256).step_by(byte.into()), byte).await;
+        }
+        sleep(Duration::from_secs(400)).await;
+        let Footprint { files, bytes } = world.disk.footprint();
+        assert!(bytes <= 256 * BLOCK as u64 * 6 / 5, "{files} files take {bytes} bytes");
+    });
 }

@@ -1,10 +1,12 @@
 //! Stored bytes that change.
 
+use coppice_catalog::{Store, Transaction};
 use coppice_device::BlockDevice;
 use coppice_engine::{BlockVolume, Engine, Reference};
 use coppice_log::SegmentState;
 use coppice_sim::world::Crash;
 use coppice_volume::Edit;
+use coppice_volume::tables::SNAPSHOTS;
 
 use crate::rig::*;
 
@@ -122,4 +124,42 @@ fn a_record_can_name_only_its_own_payload() {
     let description = Edit::encode(&[Edit::Write { first_block: 0, blocks: 2 }]);
     let accepted = (0..4).filter(|blocks| Edit::decode(&description, blocks * 4096).is_some());
     assert_eq!(Vec::from_iter(accepted), [2]);
+}
+
+#[test]
+fn a_snapshot_that_the_catalog_has_lost_stops_all_deleting() {
+    let world = &world(0);
+    live(world, async |engine| {
+        let (_, device) = create(&engine, "disk", 8).await;
+        fill(&device, 0..8, 1).await;
+        engine.gc().await.unwrap();
+        let (catalog, before) = (catalog(world), world.disk.footprint());
+        let (id, record) = catalog.list(&SNAPSHOTS).await.unwrap().remove(0);
+        catalog.commit(SNAPSHOTS.delete(&id)).await.unwrap();
+        engine.gc().await.unwrap_err();
+        assert_eq!(blamed(&engine).await, ["disk"]);
+        assert_eq!(world.disk.footprint(), before);
+        catalog.commit(SNAPSHOTS.put(&id, &record)).await.unwrap();
+        assert_eq!(contents(&engine, "disk").await.unwrap(), [1; 8]);
+    });
+}
+
+#[test]
+fn stored_counts_that_are_not_marked_complete_delete_nothing() {
+    let world = &world(0);
+    live(world, async |engine| {
+        let (_, device) = create(&engine, "disk", 8).await;
+        fill(&device, 0..8, 1).await;
+        engine.gc().await.unwrap();
+        // As an update that is too large for one transaction may leave them.
+        let counts = world.counts.rows();
+        let rows = counts.scan(vec!["complete/".into(), "summary/".into()]).await.unwrap().concat();
+        let changes = rows.into_iter().map(|(key, _)| (key, None)).collect();
+        counts.commit(Transaction { conditions: Vec::new(), changes }).await.unwrap();
+    });
+    world.restart(Crash::Process);
+    live(world, async |engine| {
+        assert_eq!(engine.gc().await.unwrap().freed_bytes, 0);
+        assert_eq!(contents(&engine, "disk").await.unwrap(), [1; 8]);
+    });
 }

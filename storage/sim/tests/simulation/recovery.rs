@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_device::BlockDevice;
+use coppice_device::{BlockDevice, Write};
 use coppice_engine::{Attachment, Error, ErrorKind, VolumeError};
 use coppice_sim::world::{Crash, Fault, Step, World};
 use tokio::time::sleep;
@@ -142,4 +142,31 @@ fn an_attachment_carries_on_through_a_clean_stop_and_a_power_cut() {
     live(world, async |engine| {
         assert_eq!(read(&engine.reattach(&attachment).await.unwrap(), 0..4).await.unwrap(), [1; 4]);
     });
+}
+
+#[test]
+fn a_write_of_many_records_is_replayed_whole() {
+    let expected = Vec::from_iter((0..3000).map(|block| u8::from(block < 600 || block % 2 == 0)));
+    let world = &world(0);
+    live(world, async |engine| {
+        let (_, device) = create(&engine, "disk", expected.len()).await;
+        let data = Vec::from_iter(expected.iter().flat_map(|byte| [*byte; BLOCK]));
+        device.write(&[Write { offset: 0, data: &data }]).await.unwrap();
+    });
+    world.restart(Crash::Process);
+    live(world, async |engine| assert_eq!(contents(&engine, "disk").await.unwrap(), expected));
+}
+
+#[test]
+fn writes_that_nobody_flushes_survive_a_power_cut_a_few_seconds_later() {
+    for seed in 0..10 {
+        let world = &world(seed);
+        live(world, async |engine| {
+            let (_, device) = create(&engine, "disk", 4).await;
+            fill(&device, 0..4, 1).await;
+            sleep(Duration::from_secs(3)).await;
+        });
+        world.restart(Crash::Power);
+        live(world, async |engine| assert_eq!(contents(&engine, "disk").await.unwrap(), [1; 4]));
+    }
 }
