@@ -2,6 +2,8 @@
 //! key-value store with conditional transactions.
 
 mod catalog;
+#[cfg(feature = "contract")]
+pub mod contract;
 mod error;
 mod memory;
 mod rocks;
