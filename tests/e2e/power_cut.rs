@@ -62,6 +62,8 @@ struct Writer {
     durable: State,
     /// The blocks and stamps written since, in order.
     pending: Vec<(usize, u64)>,
+    /// How many of those had completed when the last request began.
+    completed: usize,
     copies: BTreeMap<String, State>,
     /// The copy that was being made or deleted at the cut.
     in_doubt: Option<String>,
@@ -69,6 +71,7 @@ struct Writer {
 
 impl Writer {
     fn step(&mut self, host: &Host, disk: &mut Nbd, power: &Power) -> Option<()> {
+        self.completed = self.pending.len();
         let count =
             1 + self.random.random_range(0..4_usize).pow(3) * self.random.random_range(0..3);
         let first = self.random.random_range(0..=BLOCKS - count);
@@ -131,15 +134,20 @@ impl Writer {
     fn recover(&mut self, host: &Host, names: &[String]) -> usize {
         let name = &self.name;
         let attachment = &host.json(&["info", name])["attachments"][0];
-        assert_eq!(attachment["state"], "failed", "{attachment}");
-        assert!(Nbd::connect(&host.nbd_socket(name)).is_err());
+        // It may come back only if it lost nothing, as when the cut came before its first write.
+        let is_serving = attachment["state"] != "failed";
+        assert_eq!(Nbd::connect(&host.nbd_socket(name)).is_ok(), is_serving, "{attachment}");
 
         let found = state_of(name, &host.connect(name).read(0, BLOCKS * BLOCK).unwrap());
         let mut state = std::mem::replace(&mut self.durable, found.clone());
         let mut pending = std::mem::take(&mut self.pending).into_iter();
+        if is_serving {
+            eprintln!("{name} serves on, with {} unflushed blocks", self.completed);
+            pending.by_ref().take(self.completed).for_each(|(block, stamp)| state[block] = stamp);
+        }
         while state != found {
             let next = pending.next();
-            let (block, stamp) = next.unwrap_or_else(|| panic!("{name} is no flushed prefix"));
+            let (block, stamp) = next.unwrap_or_else(|| panic!("{name} lost writes: {attachment}"));
             state[block] = stamp;
         }
         if let Some(copy) = self.in_doubt.take().filter(|copy| !names.contains(copy)) {
@@ -161,7 +169,15 @@ fn no_acknowledged_write_is_lost() {
         let name = format!("disk-{seed}");
         host.create(&name, &(BLOCKS * BLOCK).to_string());
         let (random, durable) = (SmallRng::seed_from_u64(seed), vec![0; BLOCKS]);
-        Writer { name, random, durable, pending: vec![], copies: BTreeMap::new(), in_doubt: None }
+        Writer {
+            name,
+            random,
+            durable,
+            pending: vec![],
+            completed: 0,
+            copies: BTreeMap::new(),
+            in_doubt: None,
+        }
     };
     let mut writers: Vec<_> = (0..WRITERS).map(writer).collect();
     let mut random = SmallRng::seed_from_u64(WRITERS);
@@ -176,7 +192,9 @@ fn no_acknowledged_write_is_lost() {
             }
             // In every other round the host reclaims only when it chooses to.
             scope.spawn(move || while cut % 2 == 0 && power.run(host, &["gc"]).is_some() {});
-            std::thread::sleep(Duration::from_millis(random.random_range(20..900)));
+            // Some cuts come early, while logs are still being opened.
+            let millis = if cut % 3 == 2 { 0..20 } else { 20..900 };
+            std::thread::sleep(Duration::from_millis(random.random_range(millis)));
             power.0.store(false, Ordering::SeqCst);
             mount.cut_power();
             host.signal(Signal::KILL);
