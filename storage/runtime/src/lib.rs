@@ -7,4 +7,4 @@ mod runtime;
 
 pub use budget::{Budget, Reservation};
 pub use cache::{Cache, Weigh, cache};
-pub use runtime::Runtime;
+pub use runtime::{Gate, Runtime};

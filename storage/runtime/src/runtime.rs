@@ -1,4 +1,6 @@
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -6,6 +8,9 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
+
+/// Asked before each poll of one task, with its waker: the waker to poll it with, if it may run.
+pub type Gate = Box<dyn FnMut(&Waker) -> Option<Waker> + Send>;
 
 /// The engine's executor, wall clock and only source of randomness.
 ///
@@ -16,6 +21,7 @@ pub struct Runtime {
     handle: Handle,
     random: Arc<Mutex<StdRng>>,
     clock: fn() -> SystemTime,
+    new_gate: Option<Arc<dyn Fn() -> Gate + Send + Sync>>,
 }
 
 impl Runtime {
@@ -30,15 +36,24 @@ impl Runtime {
         Self::new(StdRng::seed_from_u64(seed), || SystemTime::UNIX_EPOCH)
     }
 
+    /// Gives each task a gate, so that a simulation can stop one process among several.
+    pub fn gated(self, new_gate: impl Fn() -> Gate + Send + Sync + 'static) -> Self {
+        Self { new_gate: Some(Arc::new(new_gate)), ..self }
+    }
+
     fn new(random: StdRng, clock: fn() -> SystemTime) -> Self {
-        Self { handle: Handle::current(), random: Arc::new(Mutex::new(random)), clock }
+        let random = Arc::new(Mutex::new(random));
+        Self { handle: Handle::current(), random, clock, new_gate: None }
     }
 
     pub fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        self.handle.spawn(task)
+        match &self.new_gate {
+            None => self.handle.spawn(task),
+            Some(new_gate) => self.handle.spawn(behind(new_gate(), Box::pin(task))),
+        }
     }
 
     /// Runs `task` to its end even if the caller stops waiting for it.
@@ -65,6 +80,16 @@ impl Runtime {
         let since_epoch = (self.clock)().duration_since(SystemTime::UNIX_EPOCH);
         since_epoch.map_or(0, |elapsed| elapsed.as_millis() as u64)
     }
+}
+
+fn behind<T>(
+    mut gate: Gate,
+    mut task: Pin<Box<dyn Future<Output = T> + Send>>,
+) -> impl Future<Output = T> {
+    std::future::poll_fn(move |context| match gate(context.waker()) {
+        Some(waker) => task.as_mut().poll(&mut Context::from_waker(&waker)),
+        None => Poll::Pending,
+    })
 }
 
 pub(crate) async fn join<T>(task: JoinHandle<T>) -> T {
