@@ -2,7 +2,7 @@
 
 mod audit;
 mod commands;
-mod io;
+pub(crate) mod io;
 mod session;
 mod visit;
 
@@ -21,7 +21,7 @@ use crate::world::Weather;
 
 const VOLUMES_MAX: usize = 5;
 const RETRY_INTERVAL: Duration = Duration::from_millis(300);
-const TRIES_MAX: u32 = 1000;
+const TRIES_MAX: u32 = 200;
 
 pub(crate) struct Workload<'a> {
     engine: Engine,
@@ -175,7 +175,11 @@ impl<'a> Workload<'a> {
         name: &'static str,
         attempt: impl AsyncFn() -> Result<T, E>,
     ) -> Option<T> {
-        for _ in 0..TRIES_MAX {
+        for tries in 0..TRIES_MAX {
+            // A long operation may meet a fault every time. It must work once they stop.
+            if tries == TRIES_MAX / 2 {
+                self.weather.calm();
+            }
             let outcome = attempt().await;
             let is_final = !outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Damaged);
             let outcome = self.judge(name, outcome);

@@ -241,13 +241,14 @@ fn a_dead_snapshot_that_is_half_reclaimed_is_no_problem_to_fsck() {
         live(world, async |engine| {
             let (attachment, device) = create(&engine, "disk", 1).await;
             fill(&device, 0..1, 1).await;
+            // Its fold fails, so the snapshot stays pending.
+            world.weather.force(Fault::Append);
             engine.detach(&attachment).await.unwrap();
             engine.delete(&named("disk"), true).await.unwrap();
         });
         world.restart(Crash::Process);
         live(world, async |engine| {
-            // The snapshot stays pending, and the reclaimer stops half way.
-            world.weather.force(Fault::Read);
+            // The reclaimer stops half way.
             sleep(Duration::from_millis(100)).await;
             let mut pause = world.weather.pause(|step| step == Step::Commit, commits);
             if pause.is_reached().await {
@@ -273,4 +274,34 @@ fn space_comes_back_unasked() {
         let Footprint { files, bytes } = world.disk.footprint();
         assert!(bytes <= 256 * BLOCK as u64 * 6 / 5, "{files} files take {bytes} bytes");
     });
+}
+
+#[test]
+fn gc_does_not_take_an_import_from_under_its_commit() {
+    let is_raced = |commits: &u64| {
+        let world = &world(0);
+        live(world, async |engine| {
+            let staged = engine.stage(&named("disk"), BLOCK as u64).await.unwrap();
+            fill(staged.device(), 0..1, 1).await;
+            // The gc has seen the import's log, and not yet its head.
+            let mut gc_pause = world.weather.pause(|step| step == Step::Get, 0);
+            let race = async {
+                assert!(gc_pause.is_reached().await);
+                let mut pause = world.weather.pause(|step| step == Step::Commit, *commits);
+                let resume = async {
+                    let is_reached = pause.is_reached().await;
+                    drop(gc_pause);
+                    sleep(Duration::from_millis(1)).await;
+                    drop(pause);
+                    is_reached
+                };
+                tokio::join!(staged.commit(), resume)
+            };
+            let (gc, (commit, is_reached)) = tokio::join!(engine.gc(), race);
+            gc.and(commit.map_err(Into::into)).unwrap();
+            assert_eq!(contents(&engine, "disk").await.unwrap(), [1]);
+            is_reached
+        })
+    };
+    assert!((0..).take_while(is_raced).count() >= 3);
 }

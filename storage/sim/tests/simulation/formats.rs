@@ -6,7 +6,7 @@ use std::ops::Range;
 use coppice_catalog::{Store, Transaction};
 use coppice_device::BlockDevice;
 use coppice_log::{Extent, SegmentId, SegmentRecord, SegmentState};
-use coppice_sim::world::{Crash, SimulatedStore, World};
+use coppice_sim::world::{Crash, Fault, SimulatedStore, World};
 use coppice_tree::Node;
 use coppice_volume::BlockRun;
 
@@ -20,11 +20,15 @@ fn populated() -> World {
         fill(&device, 0..8, 1).await;
         fill(&device, 0..4, 0).await;
         engine.gc().await.unwrap();
+        let (attachment, left) = create(&engine, "left", 1).await;
+        fill(&left, 0..1, 3).await;
+        // Its fold fails, so the snapshot stays pending.
+        world.weather.force(Fault::Append);
+        engine.detach(&attachment).await.unwrap();
         let (_, other) = create(&engine, "other", 1).await;
-        fill(&other, 0..1, 3).await;
-        engine.usage(&named("other")).await.unwrap();
         fill(&other, 0..1, 4).await;
         checkpoint(&engine, "other@now").await;
+        engine.usage(&named("other")).await.unwrap();
         let pinned = engine.pin(&named("disk")).await.unwrap();
         let staged = engine.stage(&named("new"), 1).await.unwrap();
         fill(&device, 0..1, 2).await;
@@ -61,6 +65,7 @@ fn assert_refused(world: &World, what: &str) {
 fn set_byte(store: &SimulatedStore, table: &str, index: usize, byte: u8) {
     let change = async {
         let rows = store.rows().scan(vec![format!("{table}/").into()]).await.unwrap().concat();
+        assert!(!rows.is_empty(), "the scenario leaves no row in {table}");
         let changes = rows.into_iter().map(|(key, mut value)| {
             value[index] = byte;
             (key, Some(value))

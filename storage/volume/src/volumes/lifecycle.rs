@@ -203,6 +203,8 @@ impl Staged {
     /// Makes the volume durable and gives it its name.
     pub async fn commit(mut self) -> Result<Description, VolumeError> {
         let (volumes, id) = (&self.abandon.volumes, self.head.id);
+        // Upkeep would otherwise find the head retired, and take the claim for a new one.
+        let _locked = volumes.lock(id).await;
         self.head.freeze(true).await?;
         let record = self.head.record().await?;
         let claim = self.head.claim;
