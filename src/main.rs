@@ -3,6 +3,8 @@
 mod api;
 mod cli;
 mod client;
+mod cluster;
+mod daemon;
 mod host;
 mod server;
 mod signals;

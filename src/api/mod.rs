@@ -5,7 +5,9 @@ pub mod frames;
 
 use std::path::PathBuf;
 
-pub use coppice_engine::{Description, FsckReport, GcReport, Label, Reference, Usage, VolumeName};
+pub use coppice_engine::{
+    Description, FsckReport, GcReport, HostId, Label, Reference, Status, Usage, VolumeName,
+};
 pub use error::{ApiError, Code, ErrorBody};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +53,9 @@ impl Protocol {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub reference: Reference,
+    /// Only in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostId>,
     pub protocol: Protocol,
     pub socket: PathBuf,
     pub read_only: bool,
@@ -62,7 +67,11 @@ pub struct Attachment {
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum AttachmentState {
     Serving,
-    Failed { cause: String },
+    Failed {
+        cause: String,
+    },
+    /// Its host does not answer.
+    Unreachable,
 }
 
 /// A line of a diff. An error is the last line.
@@ -77,6 +86,13 @@ pub enum DiffLine {
 pub struct ChangedRange {
     pub offset: u64,
     pub length: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Draining {
+    pub node: String,
+    pub is_draining: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
 
 use super::size;
 use crate::api::{Label, Reference, VolumeName};
+use crate::cluster::{ClusterCommand, NodeOptions};
+use crate::host::ServeOptions;
 
 /// Copy-on-write storage for agent sandboxes
 #[derive(Parser)]
@@ -26,17 +27,12 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a host in the foreground
-    Serve {
-        /// The budget for caches and queues
-        #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size::parse)]
-        memory: u64,
-        /// The key that encrypts the data [default: DIR/master.key, made at the first start]
-        #[arg(long, value_name = "FILE")]
-        master_key: Option<PathBuf>,
-        /// How much to log: off, error, warn, info, debug or trace
-        #[arg(long, env = "COPPICE_LOG", value_name = "LEVEL", default_value = "info")]
-        log: LevelFilter,
-    },
+    Serve(Box<ServeOptions>),
+    /// Run a cluster's storage node in the foreground
+    Node(Box<NodeOptions>),
+    /// Set up a cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -141,6 +137,16 @@ pub enum ClientCommand {
     Gc,
     /// Verify every checksum and refcount; exit 0 only if all hold
     Fsck,
+    /// Show hosts, nodes, zones, space, and segments that are short of replicas
+    Status,
+    /// Move every replica off a storage node, so that it can be stopped for good
+    Drain {
+        /// Its id or address, as `status` shows them
+        node: String,
+        /// Put the node back in use
+        #[arg(long)]
+        undo: bool,
+    },
 }
 
 #[derive(Args)]

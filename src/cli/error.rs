@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use crate::api::Reference;
 use crate::client::ClientError;
-use crate::host::ServeError;
+use crate::daemon::ServeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {

@@ -14,20 +14,27 @@ use std::process::ExitCode;
 
 pub use args::Arguments;
 use args::{AttachSocket, ClientCommand, Command};
-use coppice_engine::EmbeddedOptions;
 pub use error::CliError;
 use output::{Measure, Output, progress};
 
 use crate::api::{AttachRequest, Protocol};
 use crate::client::Client;
+use crate::{cluster, daemon, host};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
-    let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory)?;
+    let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory);
     match arguments.command {
-        Command::Serve { memory, master_key, log } => {
-            let options =
-                EmbeddedOptions { memory_bytes: memory, cache_bytes: 0, master_key, cold: None };
-            crate::host::serve(&directory, options, log, arguments.json)?;
+        Command::Serve(options) => {
+            daemon::run(options.log.level, host::serve(&directory?, &options, arguments.json))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Node(options) => {
+            let node = cluster::run_node(directory?, &options, arguments.json);
+            daemon::run(options.log.level, node)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Cluster(command) => {
+            command.run(&mut Output::new(arguments.json))?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Client(command) => {
@@ -35,7 +42,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(CliError::System)?;
             let outcome = runtime.block_on(async {
-                let mut client = Client::connect(&directory).await?;
+                let mut client = Client::connect(&directory?).await?;
                 run_client(command, &mut client, &mut Output::new(arguments.json)).await
             });
             // A failed command may have left a thread waiting for input.
@@ -119,6 +126,19 @@ async fn run_client(
             output.show(&detached, format_args!("detached {reference}"))?;
         }
         ClientCommand::Vm(command) => return crate::vm::run(command, client, output).await,
+        ClientCommand::Status => {
+            let status = client.status().await?;
+            output.show(&status, cluster::report(&status))?;
+        }
+        ClientCommand::Drain { node, undo } => {
+            let text = match undo {
+                true => format!("node {node} is in use"),
+                false => {
+                    format!("draining {node}: stop it when `coppice status` shows no replicas")
+                }
+            };
+            output.show(&client.set_draining(node, !undo).await?, text)?;
+        }
         ClientCommand::Gc => {
             let spinner = progress("reclaiming", Measure::Time);
             let reclaimed = client.gc().await?;

@@ -13,13 +13,17 @@ pub fn sized(verb: &str, volume: &Description) -> String {
 
 pub fn attachment(attachment: &api::Attachment) -> String {
     let mut text = format!("{}:{}", attachment.protocol.name(), attachment.socket.display());
+    if let Some(host) = attachment.host {
+        text += &format!(" on host {host}");
+    }
     if attachment.read_only {
         text += " (read-only)";
     }
-    if let AttachmentState::Failed { cause } = &attachment.state {
-        text += &format!(" (failed: {cause})");
+    match &attachment.state {
+        AttachmentState::Serving => text,
+        AttachmentState::Failed { cause } => format!("{text} (failed: {cause})"),
+        AttachmentState::Unreachable => text + " (the host does not answer)",
     }
-    text
 }
 
 pub fn list(volumes: &[api::Volume]) -> String {

@@ -165,6 +165,14 @@ impl Client {
         self.call(Method::DELETE, &path, NO_BODY).await
     }
 
+    pub async fn status(&mut self) -> Result<api::Status> {
+        self.call(Method::GET, "/v1/status", NO_BODY).await
+    }
+
+    pub async fn set_draining(&mut self, node: String, is_draining: bool) -> Result<api::Draining> {
+        self.post("/v1/drain", api::Draining { node, is_draining }).await
+    }
+
     pub async fn gc(&mut self) -> Result<api::GcReport> {
         self.call(Method::POST, "/v1/gc", NO_BODY).await
     }

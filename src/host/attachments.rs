@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use coppice_engine::Engine;
+use coppice_engine::{Engine, ErrorKind, VolumeError};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
@@ -37,17 +37,17 @@ impl Entry {
         (self.record.reference.clone(), self.record.id)
     }
 
-    fn describe(&self) -> api::Attachment {
-        api::Attachment {
-            reference: self.record.reference.clone(),
-            protocol: self.endpoint.protocol,
-            socket: self.endpoint.socket.clone(),
-            read_only: self.record.read_only,
-            state: match &self.front_end {
-                Ok(_) => AttachmentState::Serving,
-                Err(error) => AttachmentState::Failed { cause: error.to_string() },
-            },
+    fn failure(&self) -> Option<ApiError> {
+        match &self.front_end {
+            Ok(front_end) => front_end.volume.failure().map(Into::into),
+            Err(error) => Some(error.clone()),
         }
+    }
+
+    fn describe(&self) -> api::Attachment {
+        let failed = |error: ApiError| AttachmentState::Failed { cause: error.to_string() };
+        let state = self.failure().map_or(AttachmentState::Serving, failed);
+        self.endpoint.describe(&self.record, state)
     }
 }
 
@@ -63,8 +63,15 @@ impl Attachments {
         Ok(Self { engine, is_open: true.into(), entries: entries.into() })
     }
 
-    pub fn of(&self, reference: &Reference) -> Vec<api::Attachment> {
-        self.select(reference, |entry| Some(entry.describe()))
+    /// By id: those of one reference, or all.
+    pub fn describe(&self, only: Option<&Reference>) -> BTreeMap<u64, api::Attachment> {
+        let describe = |entry: &Entry| (entry.record.id, entry.describe());
+        match only {
+            Some(reference) => self.select(reference, |entry| Some(describe(entry))),
+            None => self.entries.lock().values().map(describe).collect(),
+        }
+        .into_iter()
+        .collect()
     }
 
     pub async fn attach(
@@ -76,6 +83,8 @@ impl Attachments {
         let endpoint =
             Endpoint { protocol: request.protocol, socket: resolve_socket(&request.socket)? };
         let read_only = request.read_only || reference.label.is_some();
+        self.stop_failed(reference).await?;
+        self.adopt_strays(reference).await?;
         if let Some(existing) = self.find_same(reference, &endpoint, read_only)? {
             return Ok(existing);
         }
@@ -102,6 +111,24 @@ impl Attachments {
             return Err(error);
         }
         Ok(attachment)
+    }
+
+    /// Frees the sockets whose devices have failed, or whose attachments another host has ended.
+    async fn stop_failed(&self, reference: &Reference) -> Result<(), ApiError> {
+        let serving = self.select(reference, |entry| {
+            entry.front_end.is_ok().then(|| (entry.record.clone(), entry.failure()))
+        });
+        if serving.is_empty() {
+            return Ok(());
+        }
+        let recorded = recorded(&self.engine, reference).await?;
+        for (record, failure) in serving {
+            let displaced = || VolumeError::Displaced(reference.clone()).into();
+            if let Some(cause) = failure.or_else(|| (!recorded.contains(&record)).then(displaced)) {
+                self.stop_serving(&(record.reference, record.id), cause).await;
+            }
+        }
+        Ok(())
     }
 
     /// The attachment that already is what is asked for. Fails if another has the socket.
@@ -133,24 +160,18 @@ impl Attachments {
         }
     }
 
+    /// Ends those of this host that are chosen by their id and socket.
     pub async fn detach(
         &self,
         reference: &Reference,
-        socket: Option<&Path>,
+        is_chosen: impl Fn(u64, &Path) -> bool,
     ) -> Result<Vec<api::Attachment>, ApiError> {
         let _turn = self.turn().await?;
-        // The directory of a failed attachment may be gone.
-        let socket = socket.map(|path| resolve_socket(path).unwrap_or_else(|_| path.to_owned()));
+        self.adopt_strays(reference).await?;
         let chosen = self.select(reference, |entry| {
-            let is_chosen = socket.as_ref().is_none_or(|path| *path == entry.endpoint.socket);
-            is_chosen.then(|| (entry.key(), entry.describe()))
+            is_chosen(entry.record.id, &entry.endpoint.socket)
+                .then(|| (entry.key(), entry.describe()))
         });
-        if chosen.is_empty() {
-            self.engine.describe(reference).await?;
-            let place = socket.map(|path| format!(" at {}", path.display())).unwrap_or_default();
-            let message = format!("{reference} is not attached{place}: see `coppice list`");
-            return Err(ApiError::new(Code::NotFound, message));
-        }
         for (key, _) in &chosen {
             self.end(key).await?;
         }
@@ -166,19 +187,36 @@ impl Attachments {
         stream::iter(front_ends).for_each_concurrent(CONCURRENCY, FrontEnd::stop).await;
     }
 
-    /// If the engine cannot let go of the attachment, it stays, as a failed one.
-    async fn end(&self, key: &Key) -> Result<(), ApiError> {
-        let taken = self.entries.lock().get_mut(key).map(|entry| {
-            let placeholder = Err(ApiError::new(Code::InUse, "it is being detached"));
-            let front_end = std::mem::replace(&mut entry.front_end, placeholder);
+    /// An attach that failed when the catalog stopped answering may have been recorded all the same.
+    async fn adopt_strays(&self, reference: &Reference) -> Result<(), ApiError> {
+        for record in recorded(&self.engine, reference).await? {
+            if record.host == self.engine.host_id() {
+                let endpoint = Endpoint::parse(&record.endpoint)?;
+                let entry = Entry { record, endpoint, front_end: Err(stray_error()) };
+                self.entries.lock().entry(entry.key()).or_insert(entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the attachment as a failed one.
+    async fn stop_serving(&self, key: &Key, cause: ApiError) -> Option<coppice_engine::Attachment> {
+        let (record, socket, front_end) = self.entries.lock().get_mut(key).map(|entry| {
+            let front_end = std::mem::replace(&mut entry.front_end, Err(cause));
             (entry.record.clone(), entry.endpoint.socket.clone(), front_end)
-        });
-        let Some((record, socket, front_end)) = taken else { return Ok(()) };
+        })?;
         match front_end {
             Ok(front_end) => front_end.stop().await,
             // Whatever else is at that path by now is not ours to remove.
             Err(_) => drop(socket::remove_stale(&socket)),
         }
+        Some(record)
+    }
+
+    /// If the engine cannot let go of the attachment, it stays, as a failed one.
+    async fn end(&self, key: &Key) -> Result<(), ApiError> {
+        let cause = ApiError::new(Code::InUse, "it is being detached");
+        let Some(record) = self.stop_serving(key, cause).await else { return Ok(()) };
         let detached = self.engine.detach(&record).await.map_err(ApiError::from);
         let mut entries = self.entries.lock();
         if let (Some(entry), Err(error)) = (entries.remove(key), &detached) {
@@ -196,6 +234,22 @@ impl Attachments {
         let keys = (reference.clone(), 0)..=(reference.clone(), u64::MAX);
         self.entries.lock().range(keys).filter_map(|(_, entry)| pick(entry)).collect()
     }
+}
+
+/// The catalog's attachments of one reference, on every host.
+pub async fn recorded(
+    engine: &Engine,
+    reference: &Reference,
+) -> Result<Vec<coppice_engine::Attachment>, ApiError> {
+    match engine.attachments_of(&reference.volume).await {
+        // Another host may have deleted it since it displaced an attachment here.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        records => Ok(records?.into_iter().filter(|each| each.reference == *reference).collect()),
+    }
+}
+
+fn stray_error() -> ApiError {
+    ApiError::new(Code::Unavailable, "its attach has not finished: attach it again, or detach it")
 }
 
 async fn recover_entry(

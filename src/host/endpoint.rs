@@ -6,9 +6,9 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coppice_engine::{BlockVolume, Engine};
+use coppice_engine::{Attachment, BlockVolume, Engine, HostId};
 
-use crate::api::{ApiError, Code, Protocol, Reference};
+use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
 use crate::socket::Bound;
 
 /// The catalog keeps it as `PROTOCOL:PATH`.
@@ -28,6 +28,17 @@ impl Endpoint {
             let message = format!("a newer version made the attachment {stored}: upgrade coppice");
             ApiError::new(Code::Invalid, message)
         })
+    }
+
+    pub fn describe(&self, record: &Attachment, state: AttachmentState) -> api::Attachment {
+        api::Attachment {
+            reference: record.reference.clone(),
+            host: Some(record.host).filter(|host| *host != HostId::SOLE),
+            protocol: self.protocol,
+            socket: self.socket.clone(),
+            read_only: record.read_only,
+            state,
+        }
     }
 }
 
@@ -55,6 +66,7 @@ pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
 
 pub struct FrontEnd {
     pub socket: Bound,
+    pub volume: BlockVolume,
     server: Server,
 }
 
@@ -71,7 +83,8 @@ impl FrontEnd {
         (listener, socket): (UnixListener, Bound),
         volume: BlockVolume,
     ) -> Result<Self, ApiError> {
-        let (name, device, buffers) = (reference.to_string(), Arc::new(volume), engine.buffers());
+        let (name, device, buffers) =
+            (reference.to_string(), Arc::new(volume.clone()), engine.buffers());
         let server = match protocol {
             Protocol::Nbd => {
                 coppice_nbd::Server::start(listener, &name, device, buffers).map(Server::Nbd)
@@ -85,7 +98,7 @@ impl FrontEnd {
             let message = format!("cannot serve {name}: {error}; detach other volumes first");
             ApiError::new(Code::Unavailable, message)
         })?;
-        Ok(Self { socket, server })
+        Ok(Self { socket, volume, server })
     }
 
     /// Returns when no request is running.

@@ -2,13 +2,17 @@
 
 mod attachments;
 mod endpoint;
+mod listener;
+mod options;
+mod peers;
 mod serve;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coppice_engine::Engine;
-pub use serve::{ServeError, serve};
+pub use options::ServeOptions;
+pub use serve::serve;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -47,6 +51,7 @@ impl Host {
             tasks: TaskTracker::new(),
         }));
         crate::vm::recover(&host).await?;
+        host.answer_other_hosts();
         Ok(host)
     }
 
@@ -123,17 +128,35 @@ impl Host {
         self.0.attachments.attach(reference, request).await
     }
 
-    /// Ends the attachment at `socket`, or all of the reference's. Poll this to its end.
+    /// Ends the attachment at `socket`, or all of the reference's, on whichever hosts they are.
+    /// Poll this to its end.
     pub async fn detach(
         &self,
         reference: &Reference,
         socket: Option<&Path>,
     ) -> Result<Vec<api::Attachment>, ApiError> {
-        self.0.attachments.detach(reference, socket).await
+        // The directory of a failed attachment may be gone, and another host's is not here.
+        let resolved = socket.and_then(|path| endpoint::resolve_socket(path).ok());
+        let is_chosen = |path: &Path| {
+            socket.is_none_or(|typed| typed == path) || resolved.as_deref() == Some(path)
+        };
+        let mut ended = self.0.attachments.detach(reference, |_, path| is_chosen(path)).await?;
+        // A socket's path names one attachment, and this host's comes first.
+        if socket.is_none() || ended.is_empty() {
+            ended.extend(self.detach_elsewhere(reference, is_chosen).await?);
+        }
+        if ended.is_empty() {
+            self.engine().describe(reference).await?;
+            let place = socket.map(|path| format!(" at {}", path.display())).unwrap_or_default();
+            let message = format!("{reference} is not attached{place}: see `coppice list`");
+            return Err(ApiError::new(Code::NotFound, message));
+        }
+        Ok(ended)
     }
 
-    pub fn attachments_of(&self, reference: &Reference) -> Vec<api::Attachment> {
-        self.0.attachments.of(reference)
+    /// Ends this host's attachment at exactly this path, if there is one.
+    pub async fn detach_here(&self, reference: &Reference, socket: &Path) -> Result<(), ApiError> {
+        self.0.attachments.detach(reference, |_, path| path == socket).await.map(drop)
     }
 }
 

@@ -1,65 +1,32 @@
 //! The life of a `coppice serve` process.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use coppice_engine::{EmbeddedOptions, Engine};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::level_filters::LevelFilter;
 
-use super::Host;
-use crate::api::{self, ApiError};
+use super::listener::Listener;
+use super::{Host, ServeOptions};
+use crate::api;
+use crate::daemon::{self, ServeError};
 use crate::signals::StopSignals;
-use crate::socket::{self, BindError, Bound};
+use crate::socket::{self, Bound};
 
 /// How long a stopping host waits for clients to take the rest of their replies.
 const REPLY_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long it then waits for changes that are under way.
 const HANDLER_TIME_MAX: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-pub enum ServeError {
-    #[error(transparent)]
-    Engine(#[from] coppice_engine::Error),
-    #[error(transparent)]
-    Recovery(#[from] ApiError),
-    #[error(transparent)]
-    Socket(#[from] BindError),
-    #[error("cannot run the host: {0}")]
-    Io(#[from] io::Error),
-}
-
 /// Runs a host until SIGTERM or SIGINT.
-pub fn serve(
-    directory: &Path,
-    options: EmbeddedOptions,
-    log_level: LevelFilter,
-    json: bool,
-) -> Result<(), ServeError> {
-    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(log_level);
-    // Reporting a failed log write would panic when standard error is closed or its disk is full.
-    logger.log_internal_errors(false).init();
-    // Every attachment, connection and open segment takes a descriptor.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(run(directory, options, json));
-    // RocksDB aborts if the process exits while another thread is still closing it.
-    runtime.shutdown_timeout(HANDLER_TIME_MAX);
-    outcome
-}
-
-async fn run(directory: &Path, options: EmbeddedOptions, json: bool) -> Result<(), ServeError> {
+pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Result<(), ServeError> {
     let mut signals = StopSignals::listen()?;
+    let listener = Listener::bind(options).await?;
+    let address = listener.as_ref().map(Listener::address);
     // This takes the directory's lock, so a second host never touches the first one's sockets.
-    let engine = Engine::open_embedded(&std::path::absolute(directory)?, options).await?;
+    let engine = options.open_engine(&std::path::absolute(directory)?, address).await?;
     let served = async {
         let host = Host::open(engine.clone(), directory.canonicalize()?).await?;
-        let served = answer_requests(&host, &mut signals, json).await;
+        let served = answer_requests(&host, listener, &mut signals, json).await;
         host.0.attachments.stop().await;
         served
     };
@@ -71,6 +38,7 @@ async fn run(directory: &Path, options: EmbeddedOptions, json: bool) -> Result<(
 
 async fn answer_requests(
     host: &Host,
+    tcp: Option<Listener>,
     signals: &mut StopSignals,
     json: bool,
 ) -> Result<(), ServeError> {
@@ -82,7 +50,12 @@ async fn answer_requests(
     let server = axum::serve(listener, crate::server::router(host.clone()).into_make_service());
     let server = server.with_graceful_shutdown(host.stopping().clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
-    announce(&path, json);
+    let mut places = vec![("socket", path.display().to_string())];
+    if let Some(tcp) = tcp {
+        places.push(("listen", tcp.address().to_string()));
+        host.tasks().spawn(tcp.serve(host.clone()));
+    }
+    daemon::announce(&places, json);
 
     signals.next().await;
     tracing::info!("stopping");
@@ -96,17 +69,4 @@ async fn answer_requests(
         tracing::warn!("abandoning requests that have not finished");
     }
     Ok(())
-}
-
-fn announce(socket: &Path, json: bool) {
-    tracing::info!(socket = %socket.display(), "serving");
-    let line = match json {
-        true => {
-            serde_json::json!({ "ready": true, "socket": socket.to_string_lossy() }).to_string()
-        }
-        false => format!("ready {}", socket.display()),
-    };
-    if let Err(error) = writeln!(io::stdout(), "{line}") {
-        tracing::warn!(%error, "cannot write to standard output");
-    }
 }

@@ -26,6 +26,8 @@ pub fn router(host: Host) -> Router {
         .route("/v1/volumes/{reference}/diff/{other}", get(streams::diff))
         .route("/v1/gc", post(volumes::gc))
         .route("/v1/fsck", post(volumes::fsck))
+        .route("/v1/status", get(volumes::status))
+        .route("/v1/drain", post(volumes::drain))
         .merge(crate::vm::routes())
         .layer(middleware::from_fn_with_state(host.clone(), run_to_end))
         .layer(middleware::map_response(errors::rejection_as_json))

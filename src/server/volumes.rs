@@ -9,17 +9,19 @@ use crate::host::Host;
 pub type Reply<T> = Result<Json<T>, ApiError>;
 
 pub async fn list(host: State<Host>) -> Reply<Vec<api::Volume>> {
-    let descriptions = host.engine().list().await?;
-    Ok(Json(descriptions.into_iter().map(|found| with_attachments(&host, found)).collect()))
+    let mut attachments = host.attachments(None).await?;
+    let volume = |description: Description| api::Volume {
+        attachments: attachments.remove(&description.reference).unwrap_or_default(),
+        description,
+    };
+    Ok(Json(host.engine().list().await?.into_iter().map(volume).collect()))
 }
 
 pub async fn info(host: State<Host>, reference: Path<Reference>) -> Reply<api::Info> {
-    let volume = with_attachments(&host, host.engine().describe(&reference).await?);
-    Ok(Json(api::Info { volume, usage: host.engine().usage(&reference).await? }))
-}
-
-fn with_attachments(host: &Host, description: Description) -> api::Volume {
-    api::Volume { attachments: host.attachments_of(&description.reference), description }
+    let description = host.engine().describe(&reference).await?;
+    let usage = host.engine().usage(&reference).await?;
+    let attachments = host.attachments(Some(&reference)).await?.into_values().flatten().collect();
+    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage }))
 }
 
 pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Reply<Description> {
@@ -90,4 +92,13 @@ pub async fn gc(host: State<Host>) -> Reply<api::GcReport> {
 
 pub async fn fsck(host: State<Host>) -> Reply<api::FsckReport> {
     host.until_stopped(host.engine().fsck()).await.map(Json)
+}
+
+pub async fn status(host: State<Host>) -> Reply<api::Status> {
+    Ok(Json(host.engine().status().await?))
+}
+
+pub async fn drain(host: State<Host>, request: Json<api::Draining>) -> Reply<api::Draining> {
+    host.engine().set_draining(request.node.trim(), request.is_draining).await?;
+    Ok(request)
 }

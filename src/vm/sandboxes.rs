@@ -200,9 +200,9 @@ fn supervise(host: &Host, volume: VolumeName, sandbox: Arc<Sandbox>) {
 async fn release(host: &Host, volume: &VolumeName) {
     let sandboxes = host.sandboxes();
     let folder = sandboxes.folder(volume);
-    let outcome = match host.detach(&head(volume), Some(&sandboxes.disk_socket(volume))).await {
-        Err(error) if error.code != Code::NotFound => Err(error),
-        _ => fs::remove_dir_all(&folder).map_err(|error| folder_error(&folder, &error)),
+    let outcome = match host.detach_here(&head(volume), &sandboxes.disk_socket(volume)).await {
+        Err(error) => Err(error),
+        Ok(()) => fs::remove_dir_all(&folder).map_err(|error| folder_error(&folder, &error)),
     };
     if let Err(error) = &outcome {
         tracing::warn!(%volume, %error, "cannot release a sandbox's volume");

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ pub struct Host {
     process: Option<Child>,
     data: PathBuf,
     serve_arguments: Vec<String>,
+    serve_environment: BTreeMap<String, String>,
     scratch: TempDir,
 }
 
@@ -28,10 +30,18 @@ impl Host {
 
     /// A relative `data` is inside the scratch directory.
     pub fn start_at(data: impl AsRef<Path>, serve_arguments: &[&str]) -> Self {
+        Self::start_in(data, serve_arguments, BTreeMap::new())
+    }
+
+    pub fn start_in(
+        data: impl AsRef<Path>,
+        serve_arguments: &[&str],
+        serve_environment: BTreeMap<String, String>,
+    ) -> Self {
         let scratch = tempfile::Builder::new().prefix("coppice-").tempdir().unwrap();
         let serve_arguments = serve_arguments.iter().map(|&text| text.to_owned()).collect();
         let data = scratch.path().join(data);
-        let mut host = Self { process: None, data, serve_arguments, scratch };
+        let mut host = Self { process: None, data, serve_arguments, serve_environment, scratch };
         host.restart();
         host
     }
@@ -41,6 +51,7 @@ impl Host {
         self.kill();
         let log = File::options().create(true).append(true).open(self.path("host.log")).unwrap();
         let mut command = self.command(&["serve"]);
+        command.envs(&self.serve_environment);
         // Away from the clients' directory, so that a relative path cannot work by luck.
         command.args(&self.serve_arguments).current_dir("/").stdout(Stdio::piped()).stderr(log);
         let process = self.process.insert(command.spawn().unwrap());

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod api;
+mod cluster;
 mod guest;
 mod host;
 mod mount;
@@ -14,6 +15,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use api::Api;
+pub use cluster::{Cluster, Node, files_under};
 pub use guest::Guests;
 pub use host::Host;
 pub use mount::LoopMount;

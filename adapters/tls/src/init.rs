@@ -17,22 +17,16 @@ use crate::secrets::{file_names, role_name};
 use crate::{Secrets, SecretsError};
 
 pub const CA_FILE: &str = "ca.crt";
-pub const MASTER_KEY_FILE: &str = "master.key";
 /// No process reads it. It lets the operator issue further certificates.
 const CA_KEY_FILE: &str = "ca.key";
 
 impl Secrets {
-    /// Writes the master key, a CA and each role's certificate and key into `directory`, durably
+    /// Writes a CA and each role's certificate and key into `directory`, durably
     /// and for the owner alone. The certificates do not expire.
     ///
     /// Users may reach the hosts on loopback and under `host_names`.
-    pub fn init(
-        directory: &Path,
-        host_names: &[String],
-        master_key: [u8; 32],
-    ) -> Result<(), SecretsError> {
-        let mut files = issue(host_names)?;
-        files.push((MASTER_KEY_FILE, hex::encode(master_key) + "\n"));
+    pub fn init(directory: &Path, host_names: &[String]) -> Result<(), SecretsError> {
+        let files = issue(host_names)?;
         let mut paths = files.iter().map(|(name, _)| directory.join(name));
         if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
             return Err(SecretsError::Exists(path));

@@ -13,7 +13,7 @@ mod socket;
 
 pub use client::{Client, PoolLimits};
 pub use error::SecretsError;
-pub use init::{CA_FILE, MASTER_KEY_FILE};
+pub use init::CA_FILE;
 pub use node_server::NodeServer;
 pub use secrets::Secrets;
 pub use serve::{is_call_from_host, serve_calls};

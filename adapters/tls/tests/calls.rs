@@ -48,7 +48,7 @@ struct Cluster {
 impl Cluster {
     fn new() -> Self {
         let directory = TempDir::new().unwrap();
-        Secrets::init(directory.path(), &["Store.example.com".into()], [0; 32]).unwrap();
+        Secrets::init(directory.path(), &["Store.example.com".into()]).unwrap();
         Self { directory, echo: Arc::new(Echo { begun: 0.into(), gate: Semaphore::new(0) }) }
     }
 

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 fn cluster() -> TempDir {
     let directory = TempDir::new().unwrap();
-    Secrets::init(directory.path(), &[], [7; 32]).unwrap();
+    Secrets::init(directory.path(), &[]).unwrap();
     directory
 }
 
@@ -19,23 +19,22 @@ fn cluster() -> TempDir {
 fn init_is_private_and_never_overwrites() {
     let parent = TempDir::new().unwrap();
     let directory = parent.path().join("new/secrets");
-    Secrets::init(&directory, &["*.example.com".into(), "[fd00::1]".into()], [0xab; 32]).unwrap();
+    Secrets::init(&directory, &["*.example.com".into(), "[fd00::1]".into()]).unwrap();
     let files = Vec::from_iter(fs::read_dir(&directory).unwrap().map(|file| file.unwrap().path()));
-    assert_eq!(files.len(), 7);
+    assert_eq!(files.len(), 6);
     for path in files.iter().chain([&directory]) {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
     fs::remove_file(directory.join("ca.crt")).unwrap();
-    assert!(matches!(Secrets::init(&directory, &[], [0; 32]), Err(SecretsError::Exists(_))));
+    assert!(matches!(Secrets::init(&directory, &[]), Err(SecretsError::Exists(_))));
     assert!(!directory.join("ca.crt").exists());
-    assert_eq!(fs::read_to_string(directory.join("master.key")).unwrap(), "ab".repeat(32) + "\n");
 }
 
 #[test]
 fn init_refuses_what_is_no_host_name() {
     let directory = TempDir::new().unwrap();
     for name in ["", "a b", "example.com:7000", "NODE.coppice.invalid.", "*.coppice.invalid"] {
-        let outcome = Secrets::init(directory.path(), &[name.into()], [0; 32]);
+        let outcome = Secrets::init(directory.path(), &[name.into()]);
         assert!(matches!(outcome, Err(SecretsError::InvalidName(_))), "{name}");
     }
 }

@@ -28,6 +28,7 @@ pub(crate) enum Command {
     Usage(Reference),
     Gc,
     Fsck,
+    FailedAttachments,
 }
 
 /// A command's result, in the form in which it can cross the network.
@@ -100,6 +101,7 @@ impl Engine {
             Command::Usage(reference) => encode(reclaimer.usage(reference).await),
             Command::Gc => encode(reclaimer.gc().await),
             Command::Fsck => encode(reclaimer.fsck().await),
+            Command::FailedAttachments => encode(self.own_failed_attachments()),
         }
     }
 

@@ -175,6 +175,11 @@ impl Engine {
         Ok(self.0.volumes.attachments().await?)
     }
 
+    /// Those of every host.
+    pub async fn all_attachments(&self) -> Result<Vec<Attachment>, Error> {
+        Ok(self.0.volumes.all_attachments().await?)
+    }
+
     /// Those of a volume and its checkpoints, on every host.
     pub async fn attachments_of(&self, name: &VolumeName) -> Result<Vec<Attachment>, Error> {
         Ok(self.0.volumes.attachments_of(name).await?)

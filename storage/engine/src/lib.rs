@@ -16,7 +16,9 @@ pub use coppice_volume::{
     Attachment, BlockVolume, Changes, Description, HostId, Label, NameError, Origin, Pinned,
     Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
 };
-pub use directory::{ClusterOptions, ColdDisk, EmbeddedOptions, StorageNode, create_master_key};
+pub use directory::{
+    ClusterOptions, ColdDisk, EmbeddedOptions, MASTER_KEY_FILE, StorageNode, create_master_key,
+};
 pub use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub use limits::Limits;

@@ -35,6 +35,9 @@ pub trait FrontEnds: Send + Sync + 'static {
 
     /// Has a guest on this volume write out what it holds, before a checkpoint or branch.
     async fn quiesce(&self, volume: &VolumeName);
+
+    /// The attachments that serve nothing, by id, each with its cause.
+    fn failures(&self) -> BTreeMap<u64, String>;
 }
 
 type Ticket = [u8; 16];
@@ -111,6 +114,18 @@ impl Engine {
         if let Some(cluster) = &self.0.cluster {
             cluster.front_ends.get_or_init(|| front_ends);
         }
+    }
+
+    /// Asks another host for its [`FrontEnds::failures`], once.
+    pub async fn failed_attachments(&self, host: HostId) -> Result<BTreeMap<u64, String>, Error> {
+        let ask =
+            |engine: Self| async move { engine.forward(host, &Command::FailedAttachments).await };
+        postcard::from_bytes(&self.complete(ask).await?).map_err(|_| Error::Incompatible)
+    }
+
+    pub(crate) fn own_failed_attachments(&self) -> Result<BTreeMap<u64, String>, Error> {
+        let front_ends = self.0.cluster.as_ref().and_then(|cluster| cluster.front_ends.get());
+        Ok(front_ends.ok_or(Error::HostSilent(self.host_id()))?.failures())
     }
 
     async fn answer(self, cluster: Arc<Cluster>, request: Request) -> Reply {

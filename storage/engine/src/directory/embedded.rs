@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use super::key::{create_master_key, read_master_key};
+use super::key::{MASTER_KEY_FILE, create_master_key, read_master_key};
 use super::{ColdDisk, Directory, EMBEDDED, cold_disk};
 use crate::{Engine, Error, Limits, Parts, Storage, installation};
 
@@ -25,7 +25,7 @@ impl Engine {
             limits.volumes.outage_max = std::time::Duration::ZERO;
         }
         let catalog = directory.catalog("catalog").await?;
-        let key_path = options.master_key.unwrap_or_else(|| path.join("master.key"));
+        let key_path = options.master_key.unwrap_or_else(|| path.join(MASTER_KEY_FILE));
         let master_key = match read_master_key(&key_path) {
             Err(Error::MissingKey(_)) if !installation::exists(&catalog).await? => {
                 create_master_key(&key_path)?

@@ -9,6 +9,9 @@ use coppice_runtime::Runtime;
 use super::{at, write_line};
 use crate::Error;
 
+/// Its usual name.
+pub const MASTER_KEY_FILE: &str = "master.key";
+
 pub(super) fn read_master_key(path: &Path) -> Result<MasterKey, Error> {
     let text = fs::read_to_string(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Error::MissingKey(path.to_owned()),

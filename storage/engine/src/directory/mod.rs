@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 pub use embedded::EmbeddedOptions;
 pub use host::ClusterOptions;
-pub use key::create_master_key;
+pub use key::{MASTER_KEY_FILE, create_master_key};
 pub use node::StorageNode;
 
 /// Gives the cold store's place for one installation.

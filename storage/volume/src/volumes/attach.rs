@@ -81,9 +81,14 @@ impl Volumes {
 
     /// Those of this host.
     pub async fn attachments(&self) -> Result<Vec<Attachment>, VolumeError> {
+        let all = self.all_attachments().await?.into_iter();
+        Ok(all.filter(|attachment| attachment.host == self.context.hosts.me()).collect())
+    }
+
+    /// Those of every host.
+    pub async fn all_attachments(&self) -> Result<Vec<Attachment>, VolumeError> {
         let records = self.catalog().list(&ATTACHMENTS).await?.into_iter();
-        let here = records.filter(|(_, record)| record.host == self.context.hosts.me());
-        Ok(here.map(|((_, id), record)| Attachment::new(id, record)).collect())
+        Ok(records.map(|((_, id), record)| Attachment::new(id, record)).collect())
     }
 
     /// Those of a volume and its checkpoints, on every host.
