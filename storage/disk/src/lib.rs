@@ -65,7 +65,8 @@ pub trait Appender: Send + Sync + 'static {
     /// all later ones fail.
     fn append(self: Arc<Self>, buffer: FileBuffer, done: AppendDone);
 
-    /// Makes durable every append that is done.
+    /// Makes durable every append that is done. Once a sync has failed all later ones fail, even if
+    /// nobody waited for the first.
     async fn sync(self: Arc<Self>) -> io::Result<()>;
 }
 

@@ -2,6 +2,7 @@
 
 mod appender;
 mod reader;
+mod warmer;
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -17,6 +18,7 @@ use crate::buffer::PAGE_BYTES;
 use crate::{Appender, Disk, FileId, Reader, Space};
 use appender::LocalAppender;
 use reader::LocalReader;
+use warmer::Warmer;
 
 /// Asks `statx` for a mount id that is never reused. Kernels before 6.8 give the plain one.
 const STATX_MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
@@ -25,6 +27,7 @@ pub struct LocalDisk {
     path: PathBuf,
     directory: Arc<File>,
     incarnation: u128,
+    warmer: Arc<Warmer>,
     runtime: Runtime,
 }
 
@@ -33,7 +36,8 @@ impl LocalDisk {
     pub fn open(path: &Path, runtime: Runtime) -> io::Result<Self> {
         let directory = File::open(path)?;
         let incarnation = page_cache_identity(&directory)?;
-        Ok(Self { path: path.to_owned(), directory: Arc::new(directory), incarnation, runtime })
+        let (directory, warmer) = (Arc::new(directory), Warmer::new(runtime.clone()));
+        Ok(Self { path: path.to_owned(), directory, incarnation, warmer, runtime })
     }
 
     fn path_of(&self, file: FileId) -> PathBuf {
@@ -71,12 +75,23 @@ impl Disk for LocalDisk {
             io::Result::Ok((cached, direct))
         };
         let (cached, direct) = self.runtime.blocking(create).await?;
-        Ok(Arc::new(LocalAppender::new(cached, direct, self.runtime.clone())))
+        Ok(Arc::new(LocalAppender::new(
+            file,
+            cached,
+            direct,
+            self.warmer.clone(),
+            self.runtime.clone(),
+        )))
     }
 
     async fn open(&self, file: FileId) -> io::Result<Arc<dyn Reader>> {
-        let (path, runtime) = (self.path_of(file), self.runtime.clone());
-        Ok(Arc::new(self.runtime.blocking_briefly(|| LocalReader::open(path, runtime)).await?))
+        let (path, warmer, runtime) =
+            (self.path_of(file), self.warmer.clone(), self.runtime.clone());
+        Ok(Arc::new(
+            self.runtime
+                .blocking_briefly(move || LocalReader::open(file, path, warmer, runtime))
+                .await?,
+        ))
     }
 
     async fn settle(&self, file: FileId) -> io::Result<u64> {

@@ -10,18 +10,29 @@ use coppice_runtime::Runtime;
 use rustix::fs::Advice;
 use rustix::io::ReadWriteFlags;
 
+use super::warmer::Warmer;
 use crate::buffer::PAGE_BYTES;
-use crate::{FileBuffer, Reader, Source};
+use crate::{FileBuffer, FileId, Reader, Source};
+
+/// For larger reads the kernel's own read-ahead does as well.
+const SMALL_READ_BYTES_MAX: usize = 128 << 10;
 
 pub(super) struct LocalReader {
+    id: FileId,
     file: File,
     path: PathBuf,
+    warmer: Arc<Warmer>,
     runtime: Runtime,
 }
 
 impl LocalReader {
-    pub fn open(path: PathBuf, runtime: Runtime) -> io::Result<Self> {
-        Ok(Self { file: File::open(&path)?, path, runtime })
+    pub fn open(
+        id: FileId,
+        path: PathBuf,
+        warmer: Arc<Warmer>,
+        runtime: Runtime,
+    ) -> io::Result<Self> {
+        Ok(Self { id, file: File::open(&path)?, path, warmer, runtime })
     }
 
     fn read_blocking(&self, offset: u64, length: usize, source: Source) -> io::Result<FileBuffer> {
@@ -56,7 +67,12 @@ impl Reader for LocalReader {
     fn read_now(&self, offset: u64, buffer: &mut [u8]) -> bool {
         let length = buffer.len();
         let slices = &mut [IoSliceMut::new(buffer)];
-        rustix::io::preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT) == Ok(length)
+        let is_cached =
+            rustix::io::preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT) == Ok(length);
+        if !is_cached && length < SMALL_READ_BYTES_MAX {
+            self.warmer.note_miss(self.id, &self.path);
+        }
+        is_cached
     }
 
     async fn read(
