@@ -1,24 +1,16 @@
 //! Calls that are timed without the start of a process, or made by the thousand.
 
-#[path = "../../tests/support/api.rs"]
-#[allow(dead_code, clippy::unwrap_used, clippy::expect_used, reason = "the tests' client")]
-mod client;
-
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::host::Host;
+use crate::support;
 
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-pub struct Api(client::Api);
+pub struct Api(support::Api);
 
 impl Api {
     pub fn connect(host: &Host) -> Self {
-        Self(client::Api::connect(&host.data.join("api.sock")))
+        Self(support::Api::connect(&host.data.join("api.sock")))
     }
 
     pub fn checkpoint(&mut self, volume: &str, label: &str) -> Result<()> {

@@ -120,7 +120,7 @@ fn coppice(data: &Path) -> Command {
 
 fn serve(data: &Path, memory_bytes: Option<u64>) -> Result<Process> {
     let mut command = coppice(data);
-    command.arg("serve").stdout(Stdio::piped());
+    command.args(["serve", "--log=warn"]).stdout(Stdio::piped());
     if let Some(bytes) = memory_bytes {
         command.args(["--memory", &bytes.to_string()]);
     }

@@ -10,6 +10,8 @@ mod host;
 mod load;
 mod qemu;
 mod report;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 mod system;
 mod vhost;
 

@@ -17,4 +17,5 @@ mod vhost_user;
 mod vm_disks;
 mod vm_exec;
 mod vm_life;
+mod vm_power_cut;
 mod volumes;

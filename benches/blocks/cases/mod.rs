@@ -1,6 +1,7 @@
 //! Each case prepares all that it needs, so it gives the same figure alone as in a full run.
 
 mod branching;
+mod cluster;
 mod scale;
 mod slow_disk;
 mod space;
@@ -44,6 +45,11 @@ pub fn all() -> Vec<Case> {
         case("space/gc-sparse", space::gc_of_sparse_survivors),
         case("space/overwrite", space::sustained_overwrites),
         case("space/delete", space::delete_cost),
+        case("cluster/writes", cluster::writes),
+        case("cluster/api", cluster::api_latency),
+        case("cluster/flush", cluster::flush_latency),
+        case("cluster/moving", cluster::moving),
+        case("cluster/node-death", cluster::node_death),
     ]);
     cases
 }
