@@ -22,12 +22,15 @@ use crate::protocol::{Envelope, Grant, Refusal, Request};
 /// A replica that takes no append for this long is closed, as its writer may be gone.
 const IDLE_MAX: Duration = Duration::from_secs(3600);
 const READ_BYTES_MAX: u32 = MESSAGE_BYTES_MAX as u32 - 4096;
+const CREATION_LOCKS: usize = 64;
 
 pub struct Node {
     id: NodeId,
     disk: Arc<dyn Disk>,
     runtime: Runtime,
     open: Mutex<BTreeMap<FileId, Open>>,
+    /// Make a repeated request to create a file wait for the first.
+    creating: [AsyncMutex<()>; CREATION_LOCKS],
 }
 
 struct Open {
@@ -54,7 +57,8 @@ impl Service for Node {
 
 impl Node {
     pub fn new(id: NodeId, disk: Arc<dyn Disk>, runtime: Runtime) -> Self {
-        Self { id, disk, runtime, open: Mutex::default() }
+        let creating = std::array::from_fn(|_| AsyncMutex::new(()));
+        Self { id, disk, runtime, open: Mutex::default(), creating }
     }
 
     async fn answer(&self, Message { head, body }: Message) -> Answer {
@@ -93,6 +97,10 @@ impl Node {
     }
 
     async fn create(&self, file: FileId) -> Result<Grant, Refusal> {
+        let _creating = self.creating[file as usize % CREATION_LOCKS].lock().await;
+        if let Some(open) = self.open.lock().get(&file) {
+            return Ok(open.grant);
+        }
         let appender = Arc::new(AsyncMutex::new(Ok(self.disk.create(file).await?)));
         let grant = self.runtime.random_bytes();
         let mut open = self.open.lock();

@@ -11,9 +11,10 @@ use coppice_log::{LogError, NodeId};
 use coppice_network::{Message, Network, Role};
 use coppice_runtime::Runtime;
 use futures::future::join_all;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Mutex as AsyncMutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::protocol::{Envelope, Refusal, Request};
@@ -85,6 +86,10 @@ pub(crate) struct Nodes {
     network: Arc<dyn Network>,
     /// Watchers are told only when a node goes down or is forgotten.
     known: watch::Sender<BTreeMap<NodeId, Known>>,
+    /// Keeps an older reading of the registry from following a newer.
+    refreshing: AsyncMutex<()>,
+    /// Those that the registry was found not to list.
+    gone: Mutex<BTreeSet<NodeId>>,
     /// A node with less room than this gets no new replica.
     room_bytes_min: u64,
 }
@@ -101,6 +106,8 @@ impl Nodes {
             catalog,
             network,
             known: watch::Sender::default(),
+            refreshing: AsyncMutex::default(),
+            gone: Mutex::default(),
             room_bytes_min,
         });
         nodes.refresh().await?;
@@ -116,6 +123,7 @@ impl Nodes {
 
     /// Reads the registry, and tries each node that is new.
     pub async fn refresh(self: &Arc<Self>) -> Result<(), CatalogError> {
+        let refreshing = self.refreshing.lock().await;
         let registered = BTreeMap::from_iter(self.catalog.list(&NODES).await?);
         let mut new = Vec::new();
         self.known.send_if_modified(|known| {
@@ -138,6 +146,7 @@ impl Nodes {
             }
             has_forgotten
         });
+        drop(refreshing);
         for &node in &new {
             let weak = Arc::downgrade(self);
             self.runtime.spawn(async move {
@@ -197,16 +206,32 @@ impl Nodes {
         self.known.borrow().get(&node).is_some_and(|known| known.is_up)
     }
 
+    /// Whether it is up, and is to keep what it has.
+    pub fn is_serving(&self, node: NodeId) -> bool {
+        self.known.borrow().get(&node).is_some_and(|known| known.is_up && !known.record.is_draining)
+    }
+
+    /// A placement may name a node that registered since this host last looked.
+    async fn address_of(self: &Arc<Self>, node: NodeId) -> Result<String, CallError> {
+        let address = || self.known.borrow().get(&node).map(|known| known.record.address.clone());
+        if address().is_none() && !self.gone.lock().contains(&node) {
+            Box::pin(self.refresh()).await.map_err(|_| CallError::Unreachable(node))?;
+        }
+        address().ok_or_else(|| {
+            self.gone.lock().insert(node);
+            CallError::Refused(node, Refusal::WrongNode)
+        })
+    }
+
     /// Fails at once if the node is down, and as soon as it is found to be. Needs tokio's timers.
     pub async fn call_with_body<T: DeserializeOwned>(
-        &self,
+        self: &Arc<Self>,
         node: NodeId,
         request: Request,
         body: Vec<Bytes>,
     ) -> Result<(T, Vec<Bytes>), CallError> {
+        let address = self.address_of(node).await?;
         let mut known = self.known.subscribe();
-        let address = known.borrow().get(&node).map(|known| known.record.address.clone());
-        let address = address.ok_or(CallError::Refused(node, Refusal::WrongNode))?;
         tokio::select! {
             biased;
             _ = known.wait_for(|known| known.get(&node).is_none_or(|known| !known.is_up)) => {}
@@ -217,7 +242,7 @@ impl Nodes {
     }
 
     pub async fn call<T: DeserializeOwned>(
-        &self,
+        self: &Arc<Self>,
         node: NodeId,
         request: Request,
     ) -> Result<T, CallError> {

@@ -43,7 +43,7 @@ impl Nodes {
 
     /// Reads from the first of `replicas` that answers, with all of the range if it must be `whole`.
     pub async fn read(
-        &self,
+        self: &Arc<Self>,
         replicas: &[Replica],
         span: Span,
         whole: bool,
@@ -110,8 +110,13 @@ impl Reader for ReplicaReader {
     ) -> io::Result<FileBuffer> {
         let runtime = self.nodes.runtime.clone();
         let read = async move {
-            let pieces = match self.writer.upgrade() {
-                Some(writer) => writer.read(offset as u32..offset as u32 + length as u32).await?,
+            let mut written = None;
+            if let Some(writer) = self.writer.upgrade() {
+                written = writer.read(offset as u32..offset as u32 + length as u32).await.ok();
+            }
+            let pieces = match written {
+                Some(pieces) => pieces,
+                // Once the segment is sealed, by whichever host, its writer's knowledge goes stale.
                 None => {
                     let replicas = self.nodes.by_nearness(self.replicas.clone());
                     self.nodes

@@ -28,7 +28,7 @@ pub enum RegistryError {
     BadZone,
     #[error("there is no node `{0}`: `coppice status` shows their ids and addresses")]
     NoSuchNode(String),
-    #[error("that would leave nodes in fewer than 3 zones: start its replacement first")]
+    #[error("that would leave running nodes in fewer than 3 zones: start its replacement first")]
     LastOfZone,
     #[error(transparent)]
     Catalog(#[from] CatalogError),

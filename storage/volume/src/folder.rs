@@ -123,7 +123,10 @@ impl Context {
 
     async fn open_node_log(&self) -> Result<NodeLog, VolumeError> {
         let id = LogId(self.catalog().new_id().await?);
-        self.catalog().commit(NODE_LOGS.put(&self.hosts.me(), &id)).await?;
+        // Not a plain put, which could land late and fence the log that has followed this one.
+        while !self.catalog().commit(NODE_LOGS.insert(&self.hosts.me(), &id)).await? {
+            self.remove_node_log().await?;
+        }
         let fence = NODE_LOGS.require(&self.hosts.me(), &id);
         Ok(NodeLog { id, log: Log::new(self.segments.clone(), id, fence, LogPosition::default()) })
     }
@@ -171,7 +174,20 @@ impl Context {
             let release = log.turn().await.close().await;
             self.commit_with_release(&log, release, NODE_LOGS.remove(&self.hosts.me(), &id))
                 .await?;
-        } else if let Some(failed) = self.catalog().get(&NODE_LOGS, &self.hosts.me()).await? {
+        } else {
+            self.remove_node_log().await?;
+        }
+        Ok(())
+    }
+
+    /// Lets the segments of a node log that has failed be sealed, as only then are they repaired.
+    pub async fn drop_failed_node_log(&self) -> Result<(), VolumeError> {
+        let slot = self.folder.node_log.lock().await;
+        if slot.is_none() { self.remove_node_log().await } else { Ok(()) }
+    }
+
+    async fn remove_node_log(&self) -> Result<(), VolumeError> {
+        if let Some(failed) = self.catalog().get(&NODE_LOGS, &self.hosts.me()).await? {
             self.catalog().commit(NODE_LOGS.remove(&self.hosts.me(), &failed)).await?;
         }
         Ok(())

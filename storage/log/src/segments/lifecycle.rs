@@ -63,7 +63,8 @@ impl Segments {
         fence: Transaction,
     ) -> Result<(), LogError> {
         let ending = Ending { length, placement: writer.finish().await?, is_cut: false };
-        let record = self.record(segment).await?;
+        // Only once the log has passed to another can one of its segments be deleted.
+        let record = self.catalog().get(&SEGMENTS, &segment).await?.ok_or(LogError::Fenced)?;
         match record.state {
             SegmentState::Open => self.seal(segment, &record, &ending, fence).await,
             // An attempt whose outcome was unknown got through.

@@ -41,12 +41,10 @@ impl OpenSegment {
         if let Some(cached) = &self.cached {
             cached.forget(bad);
         }
-        self.readers
-            .each
-            .iter()
-            .filter(|copy| !Arc::ptr_eq(copy, &self.readers.any))
-            .cloned()
-            .collect()
+        let Readers { any, each } = &self.readers;
+        let others = each.iter().filter(|copy| !Arc::ptr_eq(copy, any));
+        // Behind the cache is the writer too, which alone has what it has not sent yet.
+        others.chain(self.cached.is_some().then_some(any)).cloned().collect()
     }
 
     async fn read_kept(&self, table_bytes: u32, kept_bytes: u32) -> Result<KeptRanges, LogError> {

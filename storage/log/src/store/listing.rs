@@ -41,7 +41,12 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// Fails if the writer is fenced, or its segment is not listed yet.
     pub async fn permit(&self) -> Result<Permit, LogError> {
+        if !self.catalog.commit(self.fence.clone()).await? {
+            return Err(LogError::Fenced);
+        }
+        self.catalog.get(&SEGMENTS, &self.segment).await?.ok_or(LogError::Gone(self.segment))?;
         Permit::take(&self.catalog).await
     }
 

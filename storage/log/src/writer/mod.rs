@@ -10,6 +10,7 @@ use coppice_catalog::Transaction;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, Notify};
 
+use crate::store::Permit;
 use crate::{LOGS, LogError, LogId, LogPosition, Segments, Span};
 use progress::Progress;
 use turn::Tip;
@@ -33,6 +34,8 @@ struct Shared {
     /// Those who queue here while one syncs are all covered by the next sync.
     syncing: AsyncMutex<()>,
     sealing: AsyncMutex<()>,
+    /// Whether a transaction that lists a segment has failed, and may yet be applied.
+    has_listing_in_doubt: AsyncMutex<bool>,
 }
 
 /// The segments before some point of a log, which need its protection no longer once what they
@@ -60,6 +63,7 @@ impl Log {
             drained: Notify::new(),
             syncing: AsyncMutex::new(()),
             sealing: AsyncMutex::new(()),
+            has_listing_in_doubt: AsyncMutex::new(false),
         }))
     }
 
@@ -114,6 +118,16 @@ impl Log {
         Ok(())
     }
 
+    /// Once its ordinal is released, a late listing would put an empty segment in a full one's place.
+    async fn bar_late_listing(&self) -> Result<(), LogError> {
+        let mut is_in_doubt = self.0.has_listing_in_doubt.lock().await;
+        if *is_in_doubt {
+            Permit::revoke_all(self.0.segments.catalog()).await?;
+            *is_in_doubt = false;
+        }
+        Ok(())
+    }
+
     /// Where the records between two positions that are not yet released lie.
     pub fn spans(&self, positions: Range<LogPosition>) -> Vec<Span> {
         self.0.progress.lock().spans(&positions)
@@ -122,6 +136,7 @@ impl Log {
     /// The changes that carry out `release`. Call [`Self::released`] once they are committed.
     pub async fn prepare_release(&self, release: Release) -> Result<Transaction, LogError> {
         self.seal_finished().await?;
+        self.bar_late_listing().await?;
         let first = self.0.progress.lock().first_listed_ordinal;
         Ok((first..release.before_ordinal).map(|at| LOGS.delete(&(self.0.id, at))).collect())
     }

@@ -189,6 +189,7 @@ impl<'a> Turn<'a> {
 impl Log {
     async fn open_segment(self, ordinal: u32) -> Result<NewSegment, LogError> {
         let (segments, key) = (&self.0.segments, (self.0.id, ordinal));
+        self.bar_late_listing().await?;
         // An attempt with an unknown outcome may have listed a segment that nobody wrote to.
         let unchanged = match segments.catalog().get(&LOGS, &key).await? {
             Some(unused) => LOGS.require(&key, &unused),
@@ -197,7 +198,11 @@ impl Log {
         let incarnation = segments.hot().incarnation();
         let list =
             |segment| unchanged.clone().and(LOGS.put(&key, &LogEntry { segment, incarnation }));
-        let new = segments.create(&self.0.fence, list).await?;
+        let created = segments.create(&self.0.fence, list).await;
+        if matches!(created, Err(LogError::Catalog(_))) {
+            *self.0.has_listing_in_doubt.lock().await = true;
+        }
+        let new = created?;
         self.0.progress.lock().opened(ordinal, new.key.segment, new.writer.clone());
         Ok(new)
     }

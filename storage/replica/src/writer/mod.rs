@@ -125,6 +125,11 @@ impl Replication {
         self.state.send_modify(|state| state.change_slot(replica, &self.slack, change));
     }
 
+    /// Whether it writes, or wrote, this very file.
+    pub fn has_written(&self, replica: Replica) -> bool {
+        self.state.borrow().slot(replica).is_some()
+    }
+
     pub fn read_now(&self, offset: u32, buffer: &mut [u8]) -> bool {
         let (_, pieces) = self.state.borrow().split(offset..offset + buffer.len() as u32);
         let is_whole = total_bytes(&pieces) == buffer.len();

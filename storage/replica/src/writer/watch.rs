@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use coppice_log::LogError;
 use coppice_log::store::{Listing, Permit};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Replication;
 use super::state::{Admission, Slot, Standing, State};
@@ -17,7 +17,7 @@ use crate::protocol::Request;
 use crate::reader::Replica;
 
 const TICK: Duration = Duration::from_millis(100);
-/// A segment that takes no append for this long is left alone until the next.
+/// A segment that takes no append for this long is looked at only this often.
 const IDLE: Duration = Duration::from_secs(5);
 /// A flush fails, and may be tried again, after this long without progress.
 const STALL: Duration = Duration::from_secs(10);
@@ -61,7 +61,8 @@ impl Replication {
 
     async fn keep_replicas(self: &Arc<Self>, listing: Option<&Listing>) {
         loop {
-            self.until_watched().await;
+            // Repair passes over open segments, and one may stay open for days.
+            _ = timeout(IDLE, self.until_watched()).await;
             sleep(TICK).await;
             match self.add_replica(listing).await {
                 Ok(()) => {}
@@ -76,7 +77,7 @@ impl Replication {
 
     /// If a zone without a working replica has a node to take one, brings one there into the list.
     async fn add_replica(self: &Arc<Self>, listing: Option<&Listing>) -> Result<(), LogError> {
-        let is_up = |replica: Replica| self.nodes.is_up(replica.node);
+        let is_up = |replica: Replica| self.nodes.is_serving(replica.node);
         let working = self.state.borrow().working_zones(is_up);
         if working.len() >= COPIES || self.state.borrow().is_finishing {
             return Ok(());
@@ -94,10 +95,15 @@ impl Replication {
         self.state.send_modify(|state| state.slots.push(slot));
         self.start_sending(joiner);
 
-        let mut admission = Admission::Wait;
-        while admission == Admission::Wait {
+        let (mut admission, mut synced, mut last_progress) = (Admission::Wait, 0, Instant::now());
+        // What it lacks may be gone for good, if another host has taken over and moved it.
+        while admission == Admission::Wait && last_progress.elapsed() < STALL {
             sleep(TICK / 10).await;
             self.state.send_modify(|state| admission = state.admit(joiner, &self.slack, is_up));
+            let now = self.state.borrow().slot(joiner).map_or(0, |slot| slot.synced);
+            if std::mem::replace(&mut synced, now) != now {
+                last_progress = Instant::now();
+            }
         }
         let unwanted = match admission {
             Admission::InPlaceOf(leaver) if self.relist(joiner, leaver, permit).await? => leaver,

@@ -140,12 +140,17 @@ impl SegmentStore for Zones {
         };
         let replicas = self.nodes.by_nearness(Replica::all(placement));
         let each = replicas.iter().map(|replica| reader(vec![*replica], Weak::new())).collect();
-        let writer = self.writers.lock().get(&segment).cloned().unwrap_or_default();
+        // A compacted segment is in other files, and at other offsets.
+        let writer = self.writers.lock().get(&segment).and_then(Weak::upgrade);
+        let writer = writer.filter(|writer| replicas.iter().any(|at| writer.has_written(*at)));
+        let writer = writer.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Ok(Readers { any: reader(replicas, writer), each })
     }
 
     async fn examine(&self, members: &[Member], start: LogPosition) -> Result<Examined, LogError> {
-        Ok(Examined { endings: self.take_over(members, start).await?, lost_cached_writes: false })
+        // Even this process's own writer dropped what it had not sent when it was fenced.
+        let lost_cached_writes = members.iter().any(Member::is_open);
+        Ok(Examined { endings: self.take_over(members, start).await?, lost_cached_writes })
     }
 
     async fn examine_abandoned(

@@ -104,11 +104,15 @@ impl Zones {
     pub async fn set_draining(&self, node: &str, is_draining: bool) -> Result<(), RegistryError> {
         let catalog = &self.nodes.catalog;
         loop {
+            self.nodes.refresh().await?;
             let nodes = catalog.list(&NODES).await?;
             let named =
                 nodes.iter().find(|(id, record)| id.to_string() == node || record.address == node);
             let (id, old) = named.ok_or_else(|| RegistryError::NoSuchNode(node.to_owned()))?;
-            let others = nodes.iter().filter(|(other, record)| other != id && !record.is_draining);
+            // A node that is down may be gone for good.
+            let others = nodes.iter().filter(|(other, record)| {
+                other != id && !record.is_draining && self.nodes.is_up(*other)
+            });
             let witnesses = BTreeMap::from_iter(
                 others.map(|(id, record)| (&record.zone, NODES.require(id, record))),
             );

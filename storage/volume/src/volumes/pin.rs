@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Volumes;
 use crate::snapshot::Snapshot;
-use crate::tables::{PINS, PinId, PinRecord, State};
+use crate::tables::{PINS, PinId, PinRecord, SnapshotId, State};
 use crate::{BlockRun, BlockVolume, HostId, Reference, VolumeError};
 
 /// A state that stays readable, whatever is written or deleted, until its last clone is dropped.
@@ -26,6 +26,13 @@ pub struct Pinned {
 pub struct PinTicket {
     id: PinId,
     host: HostId,
+}
+
+impl PinTicket {
+    /// The pin takes this record's place, so one that is placed after it was given up holds nothing.
+    fn blank(self) -> PinRecord {
+        PinRecord { host: self.host, snapshot: SnapshotId::EMPTY }
+    }
 }
 
 struct Pin {
@@ -51,7 +58,9 @@ impl Volumes {
     ) -> Result<Pinned, E> {
         let id = PinId(self.catalog().new_id().await.map_err(VolumeError::from)?);
         let pin = Arc::new(Pin { volumes: self.clone(), id });
-        let state = place(PinTicket { id, host: self.hosts().me() }).await?;
+        let ticket = PinTicket { id, host: self.hosts().me() };
+        self.catalog().commit(PINS.put(&id, &ticket.blank())).await.map_err(VolumeError::from)?;
+        let state = place(ticket).await?;
         let snapshot = self.context.snapshots.load(state.snapshot).await?;
         let size_bytes = state.shape.size_bytes();
         let device = BlockVolume::frozen(self.context.clone(), snapshot.clone(), size_bytes);
@@ -63,8 +72,10 @@ impl Volumes {
         reference: &Reference,
         ticket: PinTicket,
     ) -> Result<State, VolumeError> {
-        let PinTicket { id, host } = ticket;
-        let hold = |_, state: State| PINS.put(&id, &PinRecord { host, snapshot: state.snapshot });
+        let blank = ticket.blank();
+        let hold = |_, State { snapshot, .. }| {
+            PINS.replace(&ticket.id, &blank, &PinRecord { snapshot, ..blank })
+        };
         Ok(self.derive(reference, hold).await?.ok_or(LogError::Fenced)?.1)
     }
 }

@@ -140,6 +140,7 @@ impl Volumes {
             }
         }
         self.context.fold_queued().await;
+        self.context.drop_failed_node_log().await?;
         if self.context.hosts.is_leader() {
             self.drop_temporaries(false).await?;
             unsettled.snapshots = self.context.fold_leftovers().await?;
