@@ -3,11 +3,15 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use coppice_sim::{Failure, Mode};
 
 /// Runs the engine through seeded faults and crashes, and checks it against a model.
 #[derive(Parser)]
 struct Arguments {
-    /// How many seeds to run
+    /// What to simulate
+    #[arg(long, value_delimiter = ',', default_value = "embedded,cluster")]
+    mode: Vec<Mode>,
+    /// How many seeds to run in each mode
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
     /// The seed to start from
@@ -19,19 +23,22 @@ struct Arguments {
 }
 
 #[expect(clippy::disallowed_methods, reason = "the time is only printed")]
-fn main() -> ExitCode {
-    let Arguments { seeds, first_seed, trace } = Arguments::parse();
-    let failures = if trace {
-        let (trace, outcome) = coppice_sim::trace_seed(first_seed);
+fn run(mode: Mode, &Arguments { seeds, first_seed, trace, .. }: &Arguments) -> Vec<Failure> {
+    if trace {
+        let (trace, outcome) = coppice_sim::trace_seed(mode, first_seed);
         print!("{trace}");
-        Vec::from_iter(outcome.err())
-    } else {
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let (began, seeds) = (Instant::now(), first_seed..first_seed.saturating_add(seeds));
-        let (totals, failures) = coppice_sim::run_seeds(seeds, threads);
-        println!("{totals}{:.1?} on {threads} threads", began.elapsed());
-        failures
-    };
+        return Vec::from_iter(outcome.err());
+    }
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let (began, seeds) = (Instant::now(), first_seed..first_seed.saturating_add(seeds));
+    let (totals, failures) = coppice_sim::run_seeds(mode, seeds, threads);
+    println!("{}\n{totals}{:.1?} on {threads} threads", mode.name(), began.elapsed());
+    failures
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let failures = Vec::from_iter(arguments.mode.iter().flat_map(|mode| run(*mode, &arguments)));
     failures.iter().for_each(|failure| eprintln!("{failure}"));
     if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

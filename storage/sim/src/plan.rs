@@ -52,6 +52,7 @@ pub(crate) fn climate(dice: &Dice) -> Climate {
         stall_one_in: dice.one_of([0, 0, 100, 500]),
         cache_hit_one_in: dice.one_of([0, 1, 2]),
         removed_files_stay_readable: dice.one_in(3),
+        calls_may_repeat: false,
         faults_one_in: Fault::ALL.into_iter().filter_map(rarity).collect(),
     }
 }

@@ -1,4 +1,4 @@
-//! One seed: several lives of the engine's process, and an audit at the end of the last.
+//! Running seeds. An embedded one is several lives of the engine's process, and an audit at the end.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -9,15 +9,32 @@ use parking_lot::Mutex;
 
 use crate::model::Model;
 use crate::workload::Workload;
-use crate::world::{Crash, World};
-use crate::{Dice, Totals, plan};
+use crate::world::cluster::Cluster;
+use crate::world::{Crash, Weather, World};
+use crate::{Dice, Totals, plan, trial};
 
 /// A soak stops after this many.
 const FAILURES_MAX: usize = 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    Embedded,
+    Cluster,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Embedded => "embedded",
+            Self::Cluster => "cluster",
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
-#[error("seed {seed} failed (see it with --first-seed {seed} --trace): {what}")]
+#[error("seed {seed} failed (see it with --mode {} --first-seed {seed} --trace): {what}", mode.name())]
 pub struct Failure {
+    pub mode: Mode,
     pub seed: u64,
     pub what: String,
 }
@@ -27,20 +44,20 @@ thread_local! {
     static PANICS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
 
-pub fn run_seed(seed: u64) -> Result<Totals, Failure> {
-    run_caught(seed, false).1
+pub fn run_seed(mode: Mode, seed: u64) -> Result<Totals, Failure> {
+    run_caught(mode, seed, false).1
 }
 
 /// Also returns a line for every step of the world and every operation of the workload.
-pub fn trace_seed(seed: u64) -> (String, Result<Totals, Failure>) {
-    run_caught(seed, true)
+pub fn trace_seed(mode: Mode, seed: u64) -> (String, Result<Totals, Failure>) {
+    run_caught(mode, seed, true)
 }
 
-pub fn run_seeds(seeds: Range<u64>, threads: usize) -> (Totals, Vec<Failure>) {
+pub fn run_seeds(mode: Mode, seeds: Range<u64>, threads: usize) -> (Totals, Vec<Failure>) {
     let (seeds, results) = (Mutex::new(seeds), Mutex::new((Totals::default(), Vec::new())));
     let next = || seeds.lock().next().filter(|_| results.lock().1.len() < FAILURES_MAX);
     let work = || {
-        for outcome in std::iter::from_fn(next).map(run_seed) {
+        for outcome in std::iter::from_fn(next).map(|seed| run_seed(mode, seed)) {
             match outcome {
                 Ok(totals) => results.lock().0.add(&totals),
                 Err(failure) => results.lock().1.push(failure),
@@ -51,7 +68,26 @@ pub fn run_seeds(seeds: Range<u64>, threads: usize) -> (Totals, Vec<Failure>) {
     results.into_inner()
 }
 
-fn run_caught(seed: u64, is_traced: bool) -> (String, Result<Totals, Failure>) {
+fn run_caught(mode: Mode, seed: u64, is_traced: bool) -> (String, Result<Totals, Failure>) {
+    let dice = Dice::new(seed);
+    let (trace, outcome) = match mode {
+        Mode::Embedded => {
+            let world = World::new(dice.seed(), plan::limits(&dice), plan::climate(&dice));
+            catch(&world.weather, is_traced, || run(&world, &dice))
+        }
+        Mode::Cluster => {
+            let cluster = Cluster::new(dice.seed(), trial::layout(&dice));
+            catch(&cluster.weather, is_traced, || trial::run(&cluster, &dice))
+        }
+    };
+    (trace, outcome.map_err(|what| Failure { mode, seed, what }))
+}
+
+fn catch(
+    weather: &Weather,
+    is_traced: bool,
+    run: impl FnOnce(),
+) -> (String, Result<Totals, String>) {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();
@@ -62,18 +98,16 @@ fn run_caught(seed: u64, is_traced: bool) -> (String, Result<Totals, Failure>) {
             });
         }));
     });
-    let dice = Dice::new(seed);
-    let world = World::new(dice.seed(), plan::limits(&dice), plan::climate(&dice));
     if is_traced {
-        world.weather.start_trace();
+        weather.start_trace();
     }
     PANICS.set(Some(Vec::new()));
-    _ = panic::catch_unwind(AssertUnwindSafe(|| run(&world, &dice)));
+    _ = panic::catch_unwind(AssertUnwindSafe(run));
     let outcome = match PANICS.take().into_iter().flatten().next() {
-        Some(what) => Err(Failure { seed, what }),
-        None => Ok(world.weather.totals()),
+        Some(what) => Err(what),
+        None => Ok(weather.totals()),
     };
-    (world.weather.take_trace(), outcome)
+    (weather.take_trace(), outcome)
 }
 
 fn run(world: &World, dice: &Dice) {

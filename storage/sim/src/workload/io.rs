@@ -20,7 +20,7 @@ pub(super) async fn is_alive(device: &BlockVolume) -> bool {
     device.read(0, &mut []).await.is_ok()
 }
 
-pub(super) fn all_sectors(device: &BlockVolume) -> Range<u64> {
+pub(crate) fn all_sectors(device: &BlockVolume) -> Range<u64> {
     0..device.size_bytes() / SECTOR_BYTES
 }
 
@@ -28,7 +28,7 @@ fn length_bytes(sectors: &Range<u64>) -> u64 {
     (sectors.end - sectors.start) * SECTOR_BYTES
 }
 
-pub(super) async fn read(
+pub(crate) async fn read(
     device: &BlockVolume,
     sectors: &Range<u64>,
 ) -> Result<Vec<Stamp>, DeviceError> {
@@ -37,7 +37,7 @@ pub(super) async fn read(
     Ok(stamps(sectors.start, &buffer))
 }
 
-pub(super) async fn send(device: &BlockVolume, pieces: &[Piece]) -> Result<(), DeviceError> {
+pub(crate) async fn send(device: &BlockVolume, pieces: &[Piece]) -> Result<(), DeviceError> {
     if let [Piece { sectors, stamp: 0, .. }] = pieces {
         return device.write_zeroes(sectors.start * SECTOR_BYTES, length_bytes(sectors)).await;
     }

@@ -8,6 +8,8 @@ pub struct Climate {
     pub stall_one_in: u32,
     pub cache_hit_one_in: u32,
     pub removed_files_stay_readable: bool,
+    /// Whether a disk's calls come over a network, so that making a file twice is no bug.
+    pub calls_may_repeat: bool,
     pub faults_one_in: BTreeMap<Fault, u32>,
 }
 

@@ -1,6 +1,7 @@
 //! All that surrounds the engine, and outlives its process.
 
 mod climate;
+pub mod cluster;
 mod disk;
 mod store;
 mod weather;
@@ -52,20 +53,8 @@ impl World {
     }
 
     /// Runs one process on a paused clock, and ends all its tasks. `None` if it crashed first.
-    #[expect(clippy::expect_used, reason = "a failure of the simulation is a panic")]
     pub fn live<T>(&self, process: impl Future<Output = T>) -> Option<T> {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = builder.enable_time().start_paused(true).build().expect("it needs no I/O");
-        let outcome = runtime.block_on(async {
-            self.weather.set_birth(Some(Instant::now()));
-            let process = tokio::time::timeout(LIFE_MAX, process);
-            match select(pin!(self.weather.crashed()), pin!(process)).await {
-                Either::Left(_) => None,
-                Either::Right((outcome, _)) => Some(outcome.expect("the engine has hung")),
-            }
-        });
-        self.weather.set_birth(None);
-        outcome
+        live(&self.weather, LIFE_MAX, process)
     }
 
     /// What happens between two lives.
@@ -98,4 +87,20 @@ impl World {
         keys.retain(|key| !lasting.contains(&key.as_str()));
         assert!(keys.is_empty(), "rows are left: {keys:?}");
     }
+}
+
+#[expect(clippy::expect_used, reason = "a failure of the simulation is a panic")]
+fn live<T>(weather: &Weather, life_max: Duration, process: impl Future<Output = T>) -> Option<T> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().expect("it needs no I/O");
+    let outcome = runtime.block_on(async {
+        weather.set_birth(Some(Instant::now()));
+        let process = tokio::time::timeout(life_max, process);
+        match select(pin!(weather.crashed()), pin!(process)).await {
+            Either::Left(_) => None,
+            Either::Right((outcome, _)) => Some(outcome.expect("the engine has hung")),
+        }
+    });
+    weather.set_birth(None);
+    outcome
 }

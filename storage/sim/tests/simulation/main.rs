@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod cleaner;
+mod cluster;
 mod cost;
 mod damage;
 mod formats;

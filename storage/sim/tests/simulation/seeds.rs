@@ -1,9 +1,9 @@
 use coppice_sim::world::Fault;
-use coppice_sim::{run_seeds, trace_seed};
+use coppice_sim::{Mode, run_seeds, trace_seed};
 
 #[test]
 fn quick_seeds_break_no_promise() {
-    let (totals, failures) = run_seeds(0..300, 2);
+    let (totals, failures) = run_seeds(Mode::Embedded, 0..300, 2);
     assert!(failures.is_empty(), "{}", failures[0]);
     let faults = Fault::ALL.map(|fault| ("faults", fault.name()));
     let others = [
@@ -22,10 +22,45 @@ fn quick_seeds_break_no_promise() {
 }
 
 #[test]
-fn a_seed_repeats_step_for_step() {
-    let traces = Vec::from_iter((0..10).map(|seed| trace_seed(seed).0));
+fn quick_cluster_seeds_break_no_promise() {
+    let (totals, failures) = run_seeds(Mode::Cluster, 0..200, 2);
+    assert!(failures.is_empty(), "{}", failures[0]);
+    let faults = [
+        "wiped host",
+        "wiped node",
+        "frozen host",
+        "node without power",
+        "two zones down",
+        "catalog down",
+        "partition",
+        "damaged replica",
+        "damaged cache",
+        "failing cold store",
+        "drain",
+    ];
+    let messages = ["lost", "late", "repeated", "late commit"].map(|name| ("messages", name));
+    let others = [("operations", "take over"), ("failed operations of the deposed", "flush")];
+    for (group, name) in
+        faults.map(|name| ("faults", name)).into_iter().chain(messages).chain(others)
+    {
+        assert!(totals.get(group, name) >= 3, "too few {group} `{name}`:\n{totals}");
+    }
+}
+
+#[test]
+fn an_embedded_seed_repeats_step_for_step() {
+    assert_repeats(Mode::Embedded);
+}
+
+#[test]
+fn a_cluster_seed_repeats_step_for_step() {
+    assert_repeats(Mode::Cluster);
+}
+
+fn assert_repeats(mode: Mode) {
+    let traces = Vec::from_iter((0..10).map(|seed| trace_seed(mode, seed).0));
     for (seed, first) in (0..).zip(&traces) {
-        let (second, _) = trace_seed(seed);
+        let (second, _) = trace_seed(mode, seed);
         assert_eq!(first.lines().zip(second.lines()).find(|(a, b)| a != b), None, "seed {seed}");
         assert_eq!(first.len(), second.len(), "seed {seed}");
         assert!(first.contains("Append") && first.contains("Commit"));

@@ -17,6 +17,7 @@ pub(super) struct SimulatedAppender {
 
 struct Target {
     disk: SimulatedDisk,
+    life: u64,
     id: FileId,
     file: SharedFile,
     progress: Mutex<Progress>,
@@ -31,7 +32,8 @@ struct Progress {
 
 impl SimulatedAppender {
     pub fn new(disk: SimulatedDisk, id: FileId, file: SharedFile) -> Self {
-        let target = Arc::new(Target { disk, id, file, progress: Mutex::default() });
+        let life = disk.state.lock().life;
+        let target = Arc::new(Target { disk, life, id, file, progress: Mutex::default() });
         let (queue, mut queued) = mpsc::unbounded_channel();
         let worker = target.clone();
         tokio::spawn(async move {
@@ -47,6 +49,9 @@ impl Target {
     async fn write_in_time(&self, buffer: FileBuffer, done: AppendDone) {
         let weather = &self.disk.weather;
         weather.step(Step::Append).await;
+        if self.disk.state.lock().life != self.life {
+            return;
+        }
         if weather.is_cut_off() && self.progress.lock().failure.is_none() {
             // A process can be killed in the middle of a write.
             self.file.lock().append(&buffer[..weather.dice().within(0..=buffer.len())], 0);

@@ -38,6 +38,8 @@ struct State {
     queued_bytes: u64,
     queued_bytes_peak: u64,
     incarnation: u128,
+    /// Appenders made before this last rose belong to a process that is gone.
+    life: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +67,31 @@ impl SimulatedDisk {
     /// Changes bytes that have been synced, on the device and in the cache.
     pub fn damage(&self, file: FileId, range: Range<usize>, change: impl Fn(&mut [u8])) {
         self.state.lock().files[&file].lock().damage(range, true, change);
+    }
+
+    pub fn weather(&self) -> &Weather {
+        &self.weather
+    }
+
+    /// Zero if there is no such file.
+    pub fn synced_bytes(&self, file: FileId) -> u64 {
+        self.find(file).map_or(0, |file| file.lock().stored_bytes() as u64)
+    }
+
+    /// Flips a bit in every kibibyte of every file, synced or not.
+    pub fn decay(&self) {
+        for file in self.state.lock().files.values() {
+            let mut file = file.lock();
+            file.write_back(usize::MAX, || true);
+            let flip =
+                |bytes: &mut [u8]| bytes.iter_mut().step_by(1024).for_each(|byte| *byte ^= 1);
+            file.damage(0..usize::MAX, true, flip);
+        }
+    }
+
+    /// Drops the appends that a crashed process had queued.
+    pub(super) fn end_appends(&self) {
+        self.state.lock().life += 1;
     }
 
     pub(super) fn cut_power(&self) {
@@ -142,7 +169,12 @@ impl Disk for SimulatedDisk {
         let file = SharedFile::default();
         let create = || {
             let mut state = self.state.lock();
-            assert!(state.files.insert(id, file.clone()).is_none(), "file {id} is made twice");
+            if state.files.contains_key(&id) {
+                let may_repeat = self.weather.climate(|climate| climate.calls_may_repeat);
+                assert!(may_repeat, "file {id} is made twice");
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
+            state.files.insert(id, file.clone());
             state.unfinished.push(id);
             Ok(())
         };

@@ -1,0 +1,52 @@
+use coppice_sim::world::cluster::Machine;
+
+use super::{cluster, cut, estrange, store, take_over, wait, written};
+use crate::rig::{checkpoint, contents, fill, read};
+
+#[test]
+fn a_host_reads_a_segment_that_it_wrote_and_another_has_moved() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let (owner, heir) = (cluster.host(1), cluster.host(0));
+        let old = written(&owner, "disk").await;
+        for byte in 2..6 {
+            store(&old, byte).await;
+        }
+        let estranged = estrange(&cluster, 1).await;
+        let _new = take_over(&heir, "disk").await;
+        heir.engine.gc().await.unwrap();
+        drop(estranged);
+        wait(3).await;
+        assert_eq!(contents(&owner.engine, "disk").await.unwrap()[0], 5);
+    });
+}
+
+#[test]
+fn a_host_reads_from_nodes_that_it_has_not_heard_of_yet() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let (writer, reader) = (cluster.host(0), cluster.host(1));
+        let estranged = cut(&cluster, 1, Machine::Catalog);
+        for node in 0..3 {
+            cluster.wipe_node(node);
+            cluster.restart_node(node).await;
+        }
+        wait(1).await;
+        let _device = written(&writer, "disk").await;
+        checkpoint(&writer.engine, "disk@start").await;
+        drop(estranged);
+        assert_eq!(contents(&reader.engine, "disk@start").await.unwrap()[0], 1);
+    });
+}
+
+#[test]
+fn a_damaged_cache_of_writes_that_no_node_has_yet_is_filled_again() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let device = written(&cluster.host(0), "disk").await;
+        fill(&device, 1..2, 2).await;
+        assert_eq!(read(&device, 0..1).await.unwrap(), [1]);
+        cluster.damage_cache(0);
+        assert_eq!(read(&device, 1..2).await.unwrap(), [2]);
+    });
+}
