@@ -37,6 +37,15 @@ pub enum ServeError {
     ColdStore(#[from] coppice_cold::ColdError),
     #[error("cannot listen on {0} ({1}): give a free address of this machine, as HOST:PORT")]
     Listen(String, io::Error),
+    #[error(
+        "{0} is not on loopback, so it needs TLS: give --tls-cert and --tls-key, or --secrets with \
+         a directory from `coppice cluster init`"
+    )]
+    NeedsCertificate(String),
+    #[error("cannot use {0} with that --tls-key ({1}): give a chain, leaf first, and its own key")]
+    Certificate(PathBuf, rustls::Error),
+    #[error(transparent)]
+    Pem(#[from] crate::access::pem::PemError),
     #[error("others cannot connect to {0}: name this machine's address with --advertise")]
     Wildcard(String),
     #[error("{0:?} is no address to advertise: give HOST or HOST:PORT")]

@@ -1,5 +1,6 @@
 //! The `coppice` command: a host, and the client of its API.
 
+mod access;
 mod api;
 mod cli;
 mod client;

@@ -52,7 +52,15 @@ pub(crate) fn serve<S: Stream, D: BlockDevice>(
     service: &Service<D>,
 ) -> Result<(), ConnectionError> {
     let agreed = negotiate(&mut link, service.export(), service.timeouts.handshake)?;
-    let Some(features) = agreed else { return Ok(()) };
+    agreed.map_or(Ok(()), |features| transmit(link, service, features))
+}
+
+/// Serves a client that is past its handshake.
+pub(crate) fn transmit<S: Stream, D: BlockDevice>(
+    link: Link<S>,
+    service: &Service<D>,
+    features: Features,
+) -> Result<(), ConnectionError> {
     let connection = Connection {
         service,
         link,

@@ -14,5 +14,9 @@ mod link;
 mod outbox;
 pub mod protocol;
 mod server;
+mod tcp;
+mod tls;
+mod worker;
 
 pub use server::{CONNECTIONS_MAX, Server, Timeouts};
+pub use tcp::{Exports, Offer, Ready, Tls, greet};

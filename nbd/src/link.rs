@@ -10,9 +10,16 @@ use coppice_poll::{PollFd, PollFlags, Poller};
 use crate::error::ConnectionError;
 
 /// A byte stream in non-blocking mode.
-pub(crate) trait Stream: Read + Write + AsFd {}
+pub(crate) trait Stream: Read + Write + AsFd {
+    /// Whether a read may succeed although the descriptor has nothing to read.
+    fn may_hold_input(&self) -> bool {
+        false
+    }
+}
 
-impl<S: Read + Write + AsFd> Stream for S {}
+impl Stream for std::os::unix::net::UnixStream {}
+
+impl Stream for std::net::TcpStream {}
 
 /// A client's stream, and the means to wait for it.
 pub(crate) struct Link<S> {
@@ -40,14 +47,17 @@ impl<S: Stream> Link<S> {
         transferred(self.stream.read(buffer))
     }
 
-    /// `None` if the stream is full, and 0 if the client has gone.
+    /// `None` if the stream is full, and 0 if the client has gone. After `None`, the next call
+    /// must begin with the same bytes.
     pub fn send(&mut self, parts: &[IoSlice<'_>]) -> io::Result<Option<usize>> {
         transferred(self.stream.write_vectored(parts))
     }
 
     /// Waits for one of `events`, the waker or `timeout`. It may return early.
     pub fn wait(&mut self, events: PollFlags, timeout: Option<Duration>) -> io::Result<()> {
-        if self.poller.take_wake() {
+        if self.poller.take_wake()
+            || (events.contains(PollFlags::IN) && self.stream.may_hold_input())
+        {
             return Ok(());
         }
         // A hang-up is reported even when no event is asked for, and would end every wait.

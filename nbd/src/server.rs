@@ -1,21 +1,16 @@
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Waker;
 use std::time::Duration;
 
 use coppice_device::BlockDevice;
 use coppice_runtime::Budget;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tokio::sync::oneshot::error::TryRecvError;
 use tokio::task::JoinHandle;
 
 use crate::connection::serve;
-use crate::error::ConnectionError;
-use crate::link::Link;
 use crate::protocol::Export;
+use crate::worker::Worker;
 
 /// Connections to one server. Further ones are closed at once.
 pub const CONNECTIONS_MAX: usize = 64;
@@ -113,7 +108,7 @@ async fn accept_until<D: BlockDevice>(
             tracing::warn!(volume, "refused an NBD client: {CONNECTIONS_MAX} are connected");
             continue;
         }
-        match accepted.and_then(|(stream, _)| Worker::spawn(stream, service.clone())) {
+        match accepted.and_then(|(stream, _)| start_worker(stream, service.clone())) {
             Ok(worker) => workers.push(worker),
             Err(error) => {
                 tracing::warn!(volume = service.name, "cannot accept an NBD client: {error}");
@@ -124,54 +119,14 @@ async fn accept_until<D: BlockDevice>(
     drop(listener);
     workers.iter().for_each(Worker::ask_to_stop);
     for worker in &mut workers {
-        // Nothing is ever sent: the channel closes when the thread is done.
-        let _ = (&mut worker.ended).await;
+        worker.ended().await;
     }
 }
 
-/// A connection's thread.
-struct Worker {
-    stopping: Arc<AtomicBool>,
-    waker: Waker,
-    ended: oneshot::Receiver<()>,
-}
-
-impl Worker {
-    fn spawn<D: BlockDevice>(
-        stream: tokio::net::UnixStream,
-        service: Arc<Service<D>>,
-    ) -> io::Result<Self> {
-        rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES)?;
-        let stopping = Arc::new(AtomicBool::new(false));
-        let link = Link::new(stream.into_std()?, stopping.clone())?;
-        let waker = link.waker();
-        let (end, ended) = oneshot::channel();
-        let runtime = Handle::current();
-        std::thread::Builder::new().name("nbd".into()).spawn(move || {
-            // Dropped in reverse order, even in a panic: the device goes before the end is told.
-            let (_end, _context) = (end, runtime.enter());
-            let service = service;
-            match serve(link, &service) {
-                Ok(()) | Err(ConnectionError::Stopping | ConnectionError::HungUp) => {}
-                Err(why) => tracing::warn!(volume = service.name, "ended an NBD connection: {why}"),
-            }
-        })?;
-        Ok(Self { stopping, waker, ended })
-    }
-
-    fn is_running(&mut self) -> bool {
-        self.ended.try_recv() == Err(TryRecvError::Empty)
-    }
-
-    fn ask_to_stop(&self) {
-        self.stopping.store(true, Ordering::Release);
-        self.waker.wake_by_ref();
-    }
-}
-
-impl Drop for Worker {
-    /// No thread outlives a runtime that shuts down.
-    fn drop(&mut self) {
-        self.ask_to_stop();
-    }
+fn start_worker<D: BlockDevice>(
+    stream: tokio::net::UnixStream,
+    service: Arc<Service<D>>,
+) -> io::Result<Worker> {
+    rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES)?;
+    Worker::spawn(stream.into_std()?, service, serve)
 }

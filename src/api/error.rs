@@ -11,6 +11,8 @@ pub enum Code {
     NoSpace,
     Damaged,
     Unavailable,
+    Unauthenticated,
+    Forbidden,
     /// Also what a client makes of a newer host's code.
     #[serde(other)]
     Internal,

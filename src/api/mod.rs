@@ -4,7 +4,9 @@ mod error;
 pub mod frames;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
+use coppice_access::{Credentials, Token, TokenId};
 pub use coppice_engine::{
     Description, FsckReport, GcReport, HostId, Label, Reference, Status, Usage, VolumeName,
 };
@@ -15,6 +17,8 @@ use serde::{Deserialize, Serialize};
 pub const SOCKET_NAME: &str = "api.sock";
 /// The reply header that gives the size of an exported volume.
 pub const SIZE_HEADER: &str = "coppice-size-bytes";
+/// How long a host waits on TCP for the headers of the next request.
+pub const IDLE_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// A volume or a checkpoint.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,15 +41,18 @@ pub struct Info {
 pub enum Protocol {
     Nbd,
     VhostUser,
+    /// Made by a client's connection to `--nbd`, and never by `attach`.
+    NbdTcp,
 }
 
 impl Protocol {
-    pub const ALL: [Self; 2] = [Self::Nbd, Self::VhostUser];
+    pub const ALL: [Self; 3] = [Self::Nbd, Self::VhostUser, Self::NbdTcp];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Nbd => "nbd",
             Self::VhostUser => "vhost-user",
+            Self::NbdTcp => "nbd-tcp",
         }
     }
 }
@@ -149,4 +156,28 @@ pub struct AttachRequest {
 pub struct DetachRequest {
     /// All of the reference's attachments if absent.
     pub socket: Option<PathBuf>,
+}
+
+/// Either `volume` or `admin`.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub volume: Option<VolumeName>,
+    #[serde(default)]
+    pub read_only: bool,
+    #[serde(default)]
+    pub admin: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NewToken {
+    #[serde(flatten)]
+    pub about: Token,
+    #[serde(flatten)]
+    pub credentials: Credentials,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Revoked {
+    pub revoked: TokenId,
 }

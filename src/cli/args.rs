@@ -12,10 +12,11 @@ use crate::host::ServeOptions;
 /// Copy-on-write storage for agent sandboxes
 #[derive(Parser)]
 #[command(name = "coppice", version)]
-#[command(after_help = "VOL is a volume, VOL@LABEL a checkpoint, and REF either.")]
+#[command(after_help = "VOL is a volume, VOL@LABEL a checkpoint, and REF either.\n\
+    For a host on TCP, set COPPICE_URL and COPPICE_TOKEN, and COPPICE_CA for a private authority.")]
 pub struct Arguments {
-    /// The host's directory [default: $XDG_DATA_HOME/coppice]
-    #[arg(long, global = true, env = "COPPICE_DATA", value_name = "DIR")]
+    /// The host's directory [default: $COPPICE_DATA, or $XDG_DATA_HOME/coppice]
+    #[arg(long, global = true, value_name = "DIR")]
     pub data: Option<PathBuf>,
     /// Print one JSON value
     #[arg(long, global = true)]
@@ -133,6 +134,9 @@ pub enum ClientCommand {
     /// Run microVM sandboxes on volumes
     #[command(subcommand)]
     Vm(crate::vm::Command),
+    /// Manage the tokens that TCP clients need
+    #[command(subcommand)]
+    Token(crate::access::TokenCommand),
     /// Give unused space back now
     Gc,
     /// Verify every checksum and refcount; exit 0 only if all hold

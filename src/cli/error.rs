@@ -17,7 +17,7 @@ pub enum CliError {
     Sandbox(#[from] coppice_vm::Error),
     #[error("the command printed over {0}, so it was killed: run it without --json")]
     CaptureFull(String),
-    #[error("there is no home directory to keep data in: give --data or set COPPICE_DATA")]
+    #[error("there is no directory to keep data in: give --data or set COPPICE_DATA")]
     NoDataDirectory,
     #[error("{0} is a volume: name one of its checkpoints, as {0}@LABEL")]
     NotCheckpoint(Reference),

@@ -20,9 +20,15 @@ pub async fn run(
     size_bytes: Option<u64>,
 ) -> Result<Description, CliError> {
     // The host checks this too, but only after the source has been read, which can take long.
-    if client.info(&Reference { volume: name.clone(), label: None }).await.is_ok() {
-        let message = format!("{name} already exists: choose another name, or delete it first");
-        return Err(ClientError::from(ApiError::new(Code::Exists, message)).into());
+    match client.info(&Reference { volume: name.clone(), label: None }).await {
+        Ok(_) => {
+            let message = format!("{name} already exists: choose another name, or delete it first");
+            return Err(ClientError::from(ApiError::new(Code::Exists, message)).into());
+        }
+        Err(error @ ClientError::Api(ApiError { code: Code::Unauthenticated, .. })) => {
+            return Err(error.into());
+        }
+        Err(_) => {}
     }
     let source = if source == "-" { Path::new("/dev/stdin") } else { source };
     let reading = progress("reading", Measure::Bytes);

@@ -18,10 +18,11 @@ pub use error::CliError;
 use output::{Measure, Output, progress};
 
 use crate::api::{AttachRequest, Protocol};
-use crate::client::Client;
+use crate::client::{Client, ClientError, Remote};
 use crate::{cluster, daemon, host};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
+    let is_directory_typed = arguments.data.is_some();
     let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory);
     match arguments.command {
         Command::Serve(options) => {
@@ -42,7 +43,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(CliError::System)?;
             let outcome = runtime.block_on(async {
-                let mut client = Client::connect(&directory?).await?;
+                // The URL outranks COPPICE_DATA, so that a token's limits are never left out.
+                let remote = if is_directory_typed { Ok(None) } else { Remote::from_environment() };
+                let mut client = match remote.map_err(ClientError::from)? {
+                    Some(remote) => Client::connect_remote(remote).await?,
+                    None => Client::connect(&directory?).await?,
+                };
                 run_client(command, &mut client, &mut Output::new(arguments.json)).await
             });
             // A failed command may have left a thread waiting for input.
@@ -53,6 +59,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
 }
 
 fn default_directory() -> Option<PathBuf> {
+    if let Some(set) = std::env::var_os("COPPICE_DATA") {
+        // An empty one is a script's mistake, and must not select another host.
+        return (!set.is_empty()).then(|| set.into());
+    }
     let set = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|set| set.is_absolute());
     let base = set.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?;
     Some(base.join("coppice"))
@@ -139,6 +149,7 @@ async fn run_client(
             };
             output.show(&client.set_draining(node, !undo).await?, text)?;
         }
+        ClientCommand::Token(command) => crate::access::run(command, client, output).await?,
         ClientCommand::Gc => {
             let spinner = progress("reclaiming", Measure::Time);
             let reclaimed = client.gc().await?;

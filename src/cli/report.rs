@@ -98,7 +98,11 @@ pub async fn diff(mut diff: Diff, output: &mut Output) -> Result<(), CliError> {
 }
 
 fn created(description: &Description) -> String {
-    let time = UNIX_EPOCH + Duration::from_millis(description.created_unix_ms);
+    time(description.created_unix_ms)
+}
+
+pub fn time(unix_ms: u64) -> String {
+    let time = UNIX_EPOCH + Duration::from_millis(unix_ms);
     humantime::format_rfc3339_seconds(time).to_string()
 }
 

@@ -1,26 +1,30 @@
 //! The client of a host's API, on one connection.
 
+mod remote;
 mod streams;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use axum::body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use self::remote::{Remote, RemoteError};
 pub use self::streams::{Diff, Export, Piece};
 use crate::api::frames::FrameError;
 use crate::api::{self, ApiError, Description, ErrorBody, Label, Reference, VolumeName};
 use crate::socket;
 
-const NO_BODY: Option<&()> = None;
+pub const NO_BODY: Option<&()> = None;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -44,6 +48,8 @@ pub enum ClientError {
     #[error(transparent)]
     Frames(#[from] FrameError),
     #[error(transparent)]
+    Remote(#[from] RemoteError),
+    #[error(transparent)]
     Api(#[from] ApiError),
 }
 
@@ -57,6 +63,8 @@ type Result<T> = std::result::Result<T, ClientError>;
 
 pub struct Client {
     sender: SendRequest<Body>,
+    /// With the time of the last request.
+    remote: Option<(Remote, Instant)>,
 }
 
 impl Client {
@@ -72,15 +80,25 @@ impl Client {
             io::ErrorKind::PermissionDenied => ClientError::Forbidden(directory.to_owned()),
             _ => ClientError::NoHost(directory.to_owned(), error),
         })?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        // Its errors reach the request that they concern.
-        tokio::spawn(connection.with_upgrades());
-        Ok(Self { sender })
+        Ok(Self { sender: speak_http(stream).await?, remote: None })
+    }
+
+    pub async fn connect_remote(remote: Remote) -> Result<Self> {
+        Ok(Self { sender: remote.dial().await?, remote: Some((remote, Instant::now())) })
     }
 
     /// Sends any request. A reply with an error status becomes an error.
     pub async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>> {
         request.headers_mut().insert(HOST, HeaderValue::from_static("coppice"));
+        if let Some((remote, last_used)) = &mut self.remote {
+            request.headers_mut().insert(HOST, remote.authority.clone());
+            request.headers_mut().insert(AUTHORIZATION, remote.authorization.clone());
+            // An import can take longer to prepare than the host keeps an idle connection.
+            if self.sender.is_closed() || last_used.elapsed() > api::IDLE_TIME_MAX / 2 {
+                self.sender = remote.dial().await?;
+            }
+            *last_used = Instant::now();
+        }
         self.sender.ready().await?;
         let response = self.sender.send_request(request).await?;
         if response.status().is_client_error() || response.status().is_server_error() {
@@ -180,6 +198,15 @@ impl Client {
     pub async fn fsck(&mut self) -> Result<api::FsckReport> {
         self.call(Method::POST, "/v1/fsck", NO_BODY).await
     }
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<SendRequest<Body>> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    // Its errors reach the request that they concern.
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
 }
 
 fn request(method: Method, path: &str, content_type: &str, body: Body) -> Result<Request<Body>> {

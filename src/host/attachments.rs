@@ -1,5 +1,7 @@
 //! Keeps a front end running for each attachment in the catalog, or knows why it cannot.
 
+mod leases;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -8,8 +10,9 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
 
+pub use self::leases::Lease;
 use super::endpoint::{Endpoint, FrontEnd, resolve_socket};
-use crate::api::{self, ApiError, AttachmentState, Code, Reference};
+use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
 use crate::socket::{self, Bound};
 
 /// Recovering or stopping an attachment mostly waits for the disk.
@@ -60,7 +63,9 @@ impl Attachments {
             let entry = task.map_err(|panic| ApiError::new(Code::Internal, panic))??;
             entries.insert(entry.key(), entry);
         }
-        Ok(Self { engine, is_open: true.into(), entries: entries.into() })
+        let attachments = Self { engine, is_open: true.into(), entries: entries.into() };
+        attachments.end_unused().await;
+        Ok(attachments)
     }
 
     /// By id: those of one reference, or all.
@@ -146,7 +151,11 @@ impl Attachments {
         let is_same = old.endpoint == *endpoint && old.record.read_only == read_only;
         match &old.front_end {
             Err(_) if holder == reference => Ok(None),
-            Ok(serving) if holder == reference && is_same && serving.socket.is_in_place() => {
+            Ok(serving)
+                if holder == reference
+                    && is_same
+                    && serving.socket.as_ref().is_some_and(Bound::is_in_place) =>
+            {
                 Ok(Some(old.describe()))
             }
             _ => {
@@ -207,6 +216,7 @@ impl Attachments {
         })?;
         match front_end {
             Ok(front_end) => front_end.stop().await,
+            Err(_) if socket.is_relative() => {}
             // Whatever else is at that path by now is not ours to remove.
             Err(_) => drop(socket::remove_stale(&socket)),
         }
@@ -260,6 +270,9 @@ async fn recover_entry(
     let start = async {
         // First, so that no client connects to a volume that has lost its writes.
         let volume = engine.reattach(&record).await?;
+        if endpoint.protocol == Protocol::NbdTcp {
+            return Ok(FrontEnd::for_tcp(volume));
+        }
         let listener = Bound::new(&endpoint.socket)?;
         FrontEnd::start(&engine, &record.reference, endpoint.protocol, listener, volume)
     };

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coppice_engine::{Attachment, BlockVolume, Engine, HostId};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
 use crate::socket::Bound;
 
-/// The catalog keeps it as `PROTOCOL:PATH`.
+/// The catalog keeps it as `PROTOCOL:PATH`. On TCP, `VOLUME/TOKEN-ID` stands for the path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub protocol: Protocol,
@@ -65,7 +67,7 @@ pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
 }
 
 pub struct FrontEnd {
-    pub socket: Bound,
+    pub socket: Option<Bound>,
     pub volume: BlockVolume,
     server: Server,
 }
@@ -73,6 +75,14 @@ pub struct FrontEnd {
 enum Server {
     Nbd(coppice_nbd::Server),
     VhostUser(coppice_vhost_user::Server),
+    Tcp(TcpClients),
+}
+
+/// The connections to `--nbd` that share an attachment.
+#[derive(Default)]
+pub struct TcpClients {
+    pub recall: CancellationToken,
+    pub present: TaskTracker,
 }
 
 impl FrontEnd {
@@ -93,12 +103,21 @@ impl FrontEnd {
                 coppice_vhost_user::Server::start(listener, &name, device, buffers)
                     .map(Server::VhostUser)
             }
+            Protocol::NbdTcp => Err(std::io::ErrorKind::Unsupported.into()),
         };
         let server = server.map_err(|error| {
             let message = format!("cannot serve {name}: {error}; detach other volumes first");
             ApiError::new(Code::Unavailable, message)
         })?;
-        Ok(Self { socket, volume, server })
+        Ok(Self { socket: Some(socket), volume, server })
+    }
+
+    pub fn for_tcp(volume: BlockVolume) -> Self {
+        Self { socket: None, volume, server: Server::Tcp(TcpClients::default()) }
+    }
+
+    pub fn tcp_clients(&self) -> Option<&TcpClients> {
+        if let Server::Tcp(clients) = &self.server { Some(clients) } else { None }
     }
 
     /// Returns when no request is running.
@@ -108,6 +127,11 @@ impl FrontEnd {
         match self.server {
             Server::Nbd(server) => server.stop().await,
             Server::VhostUser(server) => server.stop().await,
+            Server::Tcp(clients) => {
+                clients.recall.cancel();
+                clients.present.close();
+                clients.present.wait().await;
+            }
         }
     }
 }

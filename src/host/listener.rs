@@ -1,20 +1,23 @@
-//! The `--listen` port, which other hosts and users share.
+//! The TCP ports: `--listen`, which other hosts and users share, and `--nbd`.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coppice_network::Role;
-use coppice_tls::{Secrets, is_call_from_host, serve_calls};
+use coppice_nbd::Tls;
+use coppice_tls::{is_call_from_host, serve_calls};
+use rustix::net::sockopt;
+use rustls::server::Acceptor;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::{Host, ServeOptions};
+use super::Host;
+use crate::access::{self, Api, CONNECTIONS_MAX, Certificates, is_loopback};
 use crate::cluster;
 use crate::daemon::ServeError;
 
@@ -23,21 +26,30 @@ const HANDSHAKES_MAX: usize = 256;
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(5);
 /// Accepting fails while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A peer that has vanished is dropped after this much silence and as many probes, this far apart.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+const KEEPALIVE_PROBES: u32 = 3;
+/// The first byte of TLS. No HTTP request begins with it.
+const TLS_HANDSHAKE_RECORD: u8 = 22;
 
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
-    tls: TlsAcceptor,
+    certificates: Certificates,
 }
 
 impl Listener {
-    pub async fn bind(options: &ServeOptions) -> Result<Option<Self>, ServeError> {
-        let (Some(listen), Some(secrets)) = (&options.listen, &options.secrets) else {
-            return Ok(None);
-        };
-        let tls = Secrets::load(secrets, Role::Host)?.server_config().into();
-        let socket = cluster::bind(listen).await?;
-        Ok(Some(Self { address: socket.local_addr()?, socket, tls }))
+    pub async fn bind(
+        typed: Option<&str>,
+        certificates: &Certificates,
+    ) -> Result<Option<Self>, ServeError> {
+        let Some(typed) = typed else { return Ok(None) };
+        let socket = cluster::bind(typed).await?;
+        let address = socket.local_addr()?;
+        if certificates.for_users.is_none() && !is_loopback(address) {
+            return Err(ServeError::NeedsCertificate(typed.to_owned()));
+        }
+        Ok(Some(Self { socket, address, certificates: certificates.clone() }))
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -45,18 +57,56 @@ impl Listener {
     }
 
     /// Returns when the host is told to stop.
-    pub async fn serve(self, host: Host) {
-        host.stopping().run_until_cancelled(self.keep_accepting(&host)).await;
+    pub async fn serve_api(self, host: Host) {
+        let (api, allows_plain) = (Api::new(host.clone()), is_loopback(self.address));
+        let serve = |socket, turn| {
+            let (host, api, certificates) = (host.clone(), api.clone(), self.certificates.clone());
+            async move {
+                let opening = timeout(HANDSHAKE_TIME_MAX, open(socket, certificates, allows_plain));
+                let Some(opened) = host.stopping().run_until_cancelled(opening).await else {
+                    return Ok(());
+                };
+                drop::<OwnedSemaphorePermit>(turn);
+                match opened?? {
+                    Opened::Tls(stream) if is_call_from_host(stream.get_ref().1) => {
+                        serve_calls(*stream, host.engine(), host.stopping().cancelled()).await
+                    }
+                    Opened::Tls(stream) => api.serve(*stream).await,
+                    Opened::Plain(socket) => api.serve(socket).await,
+                    Opened::Refused => Ok(()),
+                }
+            }
+        };
+        host.stopping().run_until_cancelled(self.keep_accepting(&host, serve)).await;
     }
 
-    async fn keep_accepting(&self, host: &Host) {
+    /// Returns when the host is told to stop.
+    pub async fn serve_nbd(self, host: Host) {
+        let tls = match self.certificates.for_users.clone() {
+            None => Tls::Unavailable,
+            Some(config) if is_loopback(self.address) => Tls::Offered(config),
+            Some(config) => Tls::Required(config),
+        };
+        let connections = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let serve = |socket, turn| {
+            access::serve_nbd(host.clone(), socket, tls.clone(), connections.clone(), turn)
+        };
+        host.stopping().run_until_cancelled(self.keep_accepting(&host, serve)).await;
+    }
+
+    /// `serve` holds its permit for the length of the handshake.
+    async fn keep_accepting<F: Future<Output = io::Result<()>> + Send + 'static>(
+        &self,
+        host: &Host,
+        serve: impl Fn(TcpStream, OwnedSemaphorePermit) -> F,
+    ) {
         let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
         while let Ok(turn) = handshakes.clone().acquire_owned().await {
             match self.socket.accept().await {
                 Ok((socket, peer)) => {
-                    let served = serve_connection(host.clone(), self.tls.clone(), socket, turn);
+                    let served = tune(&socket).map(|()| serve(socket, turn));
                     host.tasks().spawn(async move {
-                        if let Err(error) = served.await {
+                        if let Err(error) = async { served?.await }.await {
                             tracing::debug!(%peer, %error, "a connection failed");
                         }
                     });
@@ -70,25 +120,36 @@ impl Listener {
     }
 }
 
-async fn serve_connection(
-    host: Host,
-    tls: TlsAcceptor,
-    socket: TcpStream,
-    turn: OwnedSemaphorePermit,
-) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let handshake = timeout(HANDSHAKE_TIME_MAX, tls.accept(BufReader::new(socket)));
-    let Some(stream) = host.stopping().run_until_cancelled(handshake).await else { return Ok(()) };
-    let stream = stream??;
-    drop(turn);
-    if is_call_from_host(stream.get_ref().1) {
-        serve_calls(stream, host.engine(), host.stopping().cancelled()).await
-    } else {
-        serve_user(host, stream).await
-    }
+fn tune(socket: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(socket, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(socket, KEEPALIVE_PROBES)?;
+    socket.set_nodelay(true)
 }
 
-/// Takes every connection that is not another host's.
-async fn serve_user(_: Host, _: TlsStream<BufReader<TcpStream>>) -> io::Result<()> {
-    Err(io::Error::new(io::ErrorKind::PermissionDenied, "only a host may connect"))
+enum Opened {
+    Tls(Box<TlsStream<BufReader<TcpStream>>>),
+    Plain(TcpStream),
+    Refused,
+}
+
+async fn open(
+    socket: TcpStream,
+    certificates: Certificates,
+    allows_plain: bool,
+) -> io::Result<Opened> {
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    match first {
+        [TLS_HANDSHAKE_RECORD] => {
+            let start =
+                LazyConfigAcceptor::new(Acceptor::default(), BufReader::new(socket)).await?;
+            let config = certificates.choose(&start.client_hello());
+            let config = config.ok_or_else(|| io::Error::other("this host has no certificate"))?;
+            Ok(Opened::Tls(Box::new(start.into_stream(config).await?)))
+        }
+        _ if allows_plain => Ok(Opened::Plain(socket)),
+        _ => Api::refuse_plain(socket).await.map(|()| Opened::Refused),
+    }
 }

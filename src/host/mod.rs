@@ -10,9 +10,11 @@ mod serve;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use attachments::Lease;
+use coppice_access::Tokens;
 use coppice_engine::Engine;
 pub use options::ServeOptions;
-pub use serve::serve;
+pub use serve::{REPLY_TIME_MAX, serve};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -32,6 +34,7 @@ struct Shared {
     directory: PathBuf,
     attachments: Attachments,
     sandboxes: Sandboxes,
+    tokens: Tokens,
     transfers: Semaphore,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -41,7 +44,10 @@ impl Host {
     /// Returns when every attachment serves again or is marked as failed.
     async fn open(engine: Engine, directory: PathBuf) -> Result<Self, ApiError> {
         let attachments = Attachments::recover(engine.clone()).await?;
+        let tokens =
+            Tokens::new(engine.catalog().clone(), engine.runtime().clone(), engine.master_key());
         let host = Self(Arc::new(Shared {
+            tokens,
             engine,
             sandboxes: Sandboxes::new(&directory),
             directory,
@@ -52,6 +58,8 @@ impl Host {
         }));
         crate::vm::recover(&host).await?;
         host.answer_other_hosts();
+        let sweeping = host.tokens().clone().keep_sweeping();
+        host.tasks().spawn(host.stopping().clone().run_until_cancelled_owned(sweeping));
         Ok(host)
     }
 
@@ -66,6 +74,10 @@ impl Host {
 
     pub fn sandboxes(&self) -> &Sandboxes {
         &self.0.sandboxes
+    }
+
+    pub fn tokens(&self) -> &Tokens {
+        &self.0.tokens
     }
 
     /// Fires when the host is told to stop.
@@ -125,6 +137,13 @@ impl Host {
         reference: &Reference,
         request: api::AttachRequest,
     ) -> Result<api::Attachment, ApiError> {
+        if request.protocol == api::Protocol::NbdTcp {
+            let message = "`nbd-tcp` needs no attach: connect to the host's --nbd address";
+            return Err(ApiError::new(Code::Invalid, message));
+        }
+        if !request.read_only {
+            self.let_tcp_writer_leave(reference).await?;
+        }
         self.0.attachments.attach(reference, request).await
     }
 

@@ -11,6 +11,7 @@ use coppice_network::Role;
 use coppice_runtime::Runtime;
 use coppice_tls::{Client, PoolLimits, Secrets};
 
+use crate::access::TlsOptions;
 use crate::cli::size;
 use crate::cluster::{self, CATALOG, EtcdOptions, PRESENCE};
 use crate::daemon::{LogOptions, ServeError};
@@ -31,15 +32,20 @@ pub struct ServeOptions {
     /// The most disk space for copies of what is on nodes or in the cold store
     #[arg(long, value_name = "SIZE", default_value = "10G", value_parser = size::parse)]
     cache: u64,
-    /// Answer on this TCP address, as HOST:PORT
-    #[arg(long, value_name = "ADDR", requires = "secrets")]
+    /// Answer the API, and other hosts, on this TCP address, as HOST:PORT
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
+    /// Serve NBD on this TCP address, with exports named REF/TOKEN
+    #[arg(long, value_name = "ADDR")]
+    pub nbd: Option<String>,
     /// Where other hosts reach this one, as HOST or HOST:PORT [default: the --listen address]
     #[arg(long, value_name = "ADDR", requires = "endpoints")]
     advertise: Option<String>,
     /// The directory with ca.crt, host.crt and host.key from `coppice cluster init`
     #[arg(long, value_name = "DIR")]
     pub secrets: Option<PathBuf>,
+    #[command(flatten)]
+    pub tls: TlsOptions,
     #[command(flatten)]
     pub log: LogOptions,
     #[command(flatten)]

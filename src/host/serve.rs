@@ -7,26 +7,29 @@ use axum::serve::ListenerExt;
 
 use super::listener::Listener;
 use super::{Host, ServeOptions};
+use crate::access::{Certificates, Door};
 use crate::api;
 use crate::daemon::{self, ServeError};
 use crate::signals::StopSignals;
 use crate::socket::{self, Bound};
 
 /// How long a stopping host waits for clients to take the rest of their replies.
-const REPLY_TIME_MAX: Duration = Duration::from_secs(2);
+pub const REPLY_TIME_MAX: Duration = Duration::from_secs(2);
 /// How long it then waits for changes that are under way.
 const HANDLER_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Runs a host until SIGTERM or SIGINT.
 pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Result<(), ServeError> {
     let mut signals = StopSignals::listen()?;
-    let listener = Listener::bind(options).await?;
+    let certificates = Certificates::load(&options.tls, options.secrets.as_deref())?;
+    let listener = Listener::bind(options.listen.as_deref(), &certificates).await?;
+    let nbd = Listener::bind(options.nbd.as_deref(), &certificates).await?;
     let address = listener.as_ref().map(Listener::address);
     // This takes the directory's lock, so a second host never touches the first one's sockets.
     let engine = options.open_engine(&std::path::absolute(directory)?, address).await?;
     let served = async {
         let host = Host::open(engine.clone(), directory.canonicalize()?).await?;
-        let served = answer_requests(&host, listener, &mut signals, json).await;
+        let served = answer_requests(&host, listener, nbd, &mut signals, json).await;
         host.0.attachments.stop().await;
         served
     };
@@ -39,6 +42,7 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
 async fn answer_requests(
     host: &Host,
     tcp: Option<Listener>,
+    nbd: Option<Listener>,
     signals: &mut StopSignals,
     json: bool,
 ) -> Result<(), ServeError> {
@@ -47,13 +51,20 @@ async fn answer_requests(
     listener.set_nonblocking(true)?;
     let listener =
         tokio::net::UnixListener::from_std(listener)?.tap_io(|stream| socket::widen(stream));
-    let server = axum::serve(listener, crate::server::router(host.clone()).into_make_service());
+    let server = axum::serve(
+        listener,
+        crate::server::router(host.clone(), Door::OwnersSocket).into_make_service(),
+    );
     let server = server.with_graceful_shutdown(host.stopping().clone().cancelled_owned());
     let server = tokio::spawn(server.into_future());
     let mut places = vec![("socket", path.display().to_string())];
     if let Some(tcp) = tcp {
         places.push(("listen", tcp.address().to_string()));
-        host.tasks().spawn(tcp.serve(host.clone()));
+        host.tasks().spawn(tcp.serve_api(host.clone()));
+    }
+    if let Some(nbd) = nbd {
+        places.push(("nbd", nbd.address().to_string()));
+        host.tasks().spawn(nbd.serve_nbd(host.clone()));
     }
     daemon::announce(&places, json);
 

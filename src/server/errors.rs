@@ -2,8 +2,9 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use coppice_access::AccessError;
 use coppice_device::DeviceError;
 use coppice_engine::{ErrorKind, VolumeError};
 
@@ -19,11 +20,16 @@ impl IntoResponse for ApiError {
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Exists | Code::InUse => StatusCode::CONFLICT,
             Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::Forbidden => StatusCode::FORBIDDEN,
             Code::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Code::Damaged | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        (status, Json(ErrorBody { error: self })).into_response()
+        // A stranger may not keep one of the host's connections.
+        let challenge = (self.code == Code::Unauthenticated)
+            .then_some([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")]);
+        (status, challenge, Json(ErrorBody { error: self })).into_response()
     }
 }
 
@@ -63,6 +69,21 @@ impl From<coppice_engine::Error> for ApiError {
 impl From<VolumeError> for ApiError {
     fn from(error: VolumeError) -> Self {
         coppice_engine::Error::from(error).into()
+    }
+}
+
+impl From<AccessError> for ApiError {
+    fn from(error: AccessError) -> Self {
+        let code = match error {
+            AccessError::Unauthenticated => Code::Unauthenticated,
+            AccessError::NeedsAdmin | AccessError::OtherVolume(_) | AccessError::ReadOnly => {
+                Code::Forbidden
+            }
+            AccessError::MalformedId => Code::Invalid,
+            AccessError::NoSuchToken(_) => Code::NotFound,
+            AccessError::Volume(error) => return error.into(),
+        };
+        Self::new(code, error)
     }
 }
 

@@ -10,10 +10,12 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
+pub use self::streams::discard;
+use crate::access::{self, Door};
 use crate::api::{ApiError, Code};
 use crate::host::Host;
 
-pub fn router(host: Host) -> Router {
+pub fn router(host: Host, door: Door) -> Router {
     Router::new()
         .route("/v1/volumes", get(volumes::list).post(volumes::create))
         .route("/v1/volumes/{reference}", get(volumes::info).delete(volumes::delete))
@@ -29,6 +31,9 @@ pub fn router(host: Host) -> Router {
         .route("/v1/status", get(volumes::status))
         .route("/v1/drain", post(volumes::drain))
         .merge(crate::vm::routes())
+        .merge(access::routes())
+        // A route that is added below this line would be open to anyone.
+        .layer(middleware::from_fn_with_state((host.clone(), door), access::guard))
         .layer(middleware::from_fn_with_state(host.clone(), run_to_end))
         .layer(middleware::map_response(errors::rejection_as_json))
         .with_state(host)

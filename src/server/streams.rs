@@ -35,11 +35,15 @@ pub async fn import(
 ) -> Reply<Description> {
     let mut body = body.into_data_stream();
     let imported = import_from(&host, &name, request.size_bytes, &mut body).await;
-    // Hanging up on a client that is still sending would give it a broken pipe, not our reply.
+    discard(body);
+    imported.map(Json)
+}
+
+/// Hanging up on a client that is still sending would give it a broken pipe, not our reply.
+pub fn discard(mut body: BodyDataStream) {
     tokio::spawn(tokio::time::timeout(DRAIN_TIME_MAX, async move {
         while let Some(Ok(_)) = body.next().await {}
     }));
-    imported.map(Json)
 }
 
 async fn import_from(

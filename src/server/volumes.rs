@@ -1,27 +1,40 @@
 //! The routes that take and give JSON.
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use coppice_access::Grant;
 
 use crate::api::{self, ApiError, Description, Reference, VolumeName};
 use crate::host::Host;
 
 pub type Reply<T> = Result<Json<T>, ApiError>;
 
-pub async fn list(host: State<Host>) -> Reply<Vec<api::Volume>> {
+pub async fn list(host: State<Host>, grant: Extension<Grant>) -> Reply<Vec<api::Volume>> {
     let mut attachments = host.attachments(None).await?;
+    let all = host.engine().list().await?;
+    let known = all.into_iter().filter(|it| grant.may_know_of(it.volume_id));
     let volume = |description: Description| api::Volume {
         attachments: attachments.remove(&description.reference).unwrap_or_default(),
         description,
     };
-    Ok(Json(host.engine().list().await?.into_iter().map(volume).collect()))
+    Ok(Json(known.map(|it| redact(it, &grant)).map(volume).collect()))
 }
 
-pub async fn info(host: State<Host>, reference: Path<Reference>) -> Reply<api::Info> {
-    let description = host.engine().describe(&reference).await?;
+pub async fn info(
+    host: State<Host>,
+    grant: Extension<Grant>,
+    reference: Path<Reference>,
+) -> Reply<api::Info> {
+    let description = redact(host.engine().describe(&reference).await?, &grant);
     let usage = host.engine().usage(&reference).await?;
     let attachments = host.attachments(Some(&reference)).await?.into_values().flatten().collect();
     Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage }))
+}
+
+/// A branch's token must not learn what it was branched from.
+fn redact(mut description: Description, grant: &Grant) -> Description {
+    description.origin.take_if(|origin| !grant.may_know_of(origin.volume_id));
+    description
 }
 
 pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Reply<Description> {
@@ -49,15 +62,17 @@ pub async fn restore(
     volume: Path<VolumeName>,
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
+    host.let_tcp_writer_leave(&volume.head()).await?;
     Ok(Json(host.engine().restore(&volume, &request.label).await?))
 }
 
 pub async fn resize(
     host: State<Host>,
+    grant: Extension<Grant>,
     volume: Path<VolumeName>,
     request: Json<api::SizeRequest>,
 ) -> Reply<Description> {
-    Ok(Json(host.engine().resize(&volume, request.size_bytes).await?))
+    Ok(Json(redact(host.engine().resize(&volume, request.size_bytes).await?, &grant)))
 }
 
 pub async fn delete(
@@ -65,6 +80,7 @@ pub async fn delete(
     Path(reference): Path<Reference>,
     request: Query<api::DeleteRequest>,
 ) -> Reply<api::Deleted> {
+    host.let_tcp_writer_leave(&reference).await?;
     host.engine().delete(&reference, request.with_checkpoints).await?;
     Ok(Json(api::Deleted { deleted: reference }))
 }

@@ -4,7 +4,10 @@ mod negotiation;
 mod reply;
 mod request;
 
-pub use negotiation::{GREETING, Negotiation, Next, OPTION_HEADER_BYTES, OptionHeader};
+pub use negotiation::{
+    GREETING, GuardedNegotiation, Negotiation, Next, OPTION_HEADER_BYTES, OptionHeader, Screened,
+    TlsState,
+};
 pub(crate) use reply::{ReplyHeader, encode_allocations};
 pub use request::{Command, REQUEST_BYTES, Refusal, Request};
 

@@ -1,7 +1,12 @@
 //! The fixed newstyle handshake.
 
+mod guarded;
+#[cfg(test)]
+mod guarded_tests;
+
 use coppice_device::{BLOCK_BYTES, SECTOR_BYTES};
 
+pub use self::guarded::{GuardedNegotiation, Screened, TlsState};
 use super::{
     ALLOCATION_CONTEXT_ID, Export, Features, OPTION_BYTES_MAX, PAYLOAD_BYTES_MAX, Violation, field,
 };
@@ -17,6 +22,7 @@ const CLIENT_NO_ZEROES: u32 = 1 << 1;
 const OPT_EXPORT_NAME: u32 = 1;
 const OPT_ABORT: u32 = 2;
 const OPT_LIST: u32 = 3;
+const OPT_STARTTLS: u32 = 5;
 const OPT_INFO: u32 = 6;
 const OPT_GO: u32 = 7;
 const OPT_STRUCTURED_REPLY: u32 = 8;
@@ -73,7 +79,7 @@ pub enum Next {
 }
 
 /// An option that is answered with an error, after which the handshake goes on.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 enum Rejection {
     #[error("this option is not supported")]
     Unsupported,
@@ -83,13 +89,21 @@ enum Rejection {
     NeedsStructuredReplies,
     #[error("no such export: give the volume's name, or none")]
     UnknownExport,
+    #[error("this address needs TLS: connect with nbds://")]
+    NeedsTls,
+    #[error("TLS is already in use")]
+    TlsTwice,
+    #[error("{0}")]
+    Policy(String),
 }
 
 impl Rejection {
-    fn reply_type(self) -> u32 {
+    fn reply_type(&self) -> u32 {
         let number = match self {
             Self::Unsupported => 1,
-            Self::Malformed | Self::NeedsStructuredReplies => 3,
+            Self::Policy(_) => 2,
+            Self::Malformed | Self::NeedsStructuredReplies | Self::TlsTwice => 3,
+            Self::NeedsTls => 5,
             Self::UnknownExport => 6,
         };
         1 << 31 | number
@@ -100,6 +114,9 @@ impl Rejection {
 #[derive(Debug)]
 pub struct Negotiation {
     omit_padding: bool,
+    /// False if the caller finds each export by the name that the client gave.
+    checks_names: bool,
+    offers_multi_conn: bool,
     features: Features,
 }
 
@@ -110,7 +127,12 @@ impl Negotiation {
         if flags & !(CLIENT_FIXED_NEWSTYLE | CLIENT_NO_ZEROES) != 0 {
             return Err(Violation::ClientFlags(flags));
         }
-        Ok(Self { omit_padding: flags & CLIENT_NO_ZEROES != 0, features: Features::default() })
+        Ok(Self {
+            omit_padding: flags & CLIENT_NO_ZEROES != 0,
+            checks_names: true,
+            offers_multi_conn: true,
+            features: Features::default(),
+        })
     }
 
     /// The bytes that answer one option, and what follows them.
@@ -121,18 +143,14 @@ impl Negotiation {
         export: Export<'_>,
     ) -> Result<(Vec<u8>, Next), Violation> {
         if option == OPT_EXPORT_NAME {
-            check_name(data, export).map_err(|_| Violation::UnknownExport)?;
+            self.check_name(data, export).map_err(|_| Violation::UnknownExport)?;
             let mut answer = self.size_and_flags(export);
             answer.resize(answer.len() + if self.omit_padding { 0 } else { 124 }, 0);
             return Ok((answer, Next::Transmission(self.features)));
         }
         let mut replies = Replies { option, bytes: Vec::new() };
         let outcome = self.apply(Fields(data), export, &mut replies);
-        match outcome {
-            Ok(_) => replies.add(REP_ACK, &[]),
-            Err(why) => replies.add(why.reply_type(), &[why.to_string().as_bytes()]),
-        }
-        Ok((replies.bytes, outcome.unwrap_or(Next::Option)))
+        Ok(replies.finish(outcome))
     }
 
     fn apply(
@@ -177,7 +195,7 @@ impl Negotiation {
             wants_name |= fields.array()? == INFO_NAME;
         }
         fields.finish()?;
-        check_name(name, export)?;
+        self.check_name(name, export)?;
         replies.add(REP_INFO, &[&INFO_EXPORT, &self.size_and_flags(export)]);
         if wants_name {
             replies.add(REP_INFO, &[&INFO_NAME, export.name.as_bytes()]);
@@ -209,7 +227,7 @@ impl Negotiation {
             matches |= query == ALLOCATION_CONTEXT || (is_listing && query == b"base:");
         }
         fields.finish()?;
-        check_name(name, export)?;
+        self.check_name(name, export)?;
         if matches {
             let id = if is_listing { 0 } else { ALLOCATION_CONTEXT_ID };
             replies.add(REP_META_CONTEXT, &[&id.to_be_bytes(), ALLOCATION_CONTEXT]);
@@ -219,11 +237,10 @@ impl Negotiation {
     }
 
     fn size_and_flags(&self, export: Export<'_>) -> Vec<u8> {
-        let mut flags = FLAG_HAS_FLAGS
-            | FLAG_SEND_FLUSH
-            | FLAG_SEND_FUA
-            | FLAG_CAN_MULTI_CONN
-            | FLAG_SEND_CACHE;
+        let mut flags = FLAG_HAS_FLAGS | FLAG_SEND_FLUSH | FLAG_SEND_FUA | FLAG_SEND_CACHE;
+        if self.offers_multi_conn {
+            flags |= FLAG_CAN_MULTI_CONN;
+        }
         if export.is_read_only {
             flags |= FLAG_READ_ONLY;
         } else {
@@ -234,11 +251,11 @@ impl Negotiation {
         }
         [&export.size_bytes.to_be_bytes()[..], &flags.to_be_bytes()].concat()
     }
-}
 
-fn check_name(name: &[u8], export: Export<'_>) -> Result<(), Rejection> {
-    let is_known = name.is_empty() || name == export.name.as_bytes();
-    is_known.then_some(()).ok_or(Rejection::UnknownExport)
+    fn check_name(&self, name: &[u8], export: Export<'_>) -> Result<(), Rejection> {
+        let is_known = !self.checks_names || name.is_empty() || name == export.name.as_bytes();
+        is_known.then_some(()).ok_or(Rejection::UnknownExport)
+    }
 }
 
 /// The unread part of an option's data.
@@ -266,6 +283,14 @@ struct Replies {
 }
 
 impl Replies {
+    fn finish(mut self, outcome: Result<Next, Rejection>) -> (Vec<u8>, Next) {
+        match &outcome {
+            Ok(_) => self.add(REP_ACK, &[]),
+            Err(why) => self.add(why.reply_type(), &[why.to_string().as_bytes()]),
+        }
+        (self.bytes, outcome.unwrap_or(Next::Option))
+    }
+
     fn add(&mut self, reply_type: u32, parts: &[&[u8]]) {
         let data = parts.concat();
         self.bytes.extend(OPTION_REPLY_MAGIC.to_be_bytes());

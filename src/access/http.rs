@@ -1,0 +1,70 @@
+//! The API on a user's TCP connection.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::{CONNECTIONS_MAX, Door};
+use crate::api::{self, ApiError, Code};
+use crate::host::{Host, REPLY_TIME_MAX};
+
+const HEADER_BYTES_MAX: usize = 256 << 10;
+
+#[derive(Clone)]
+pub struct Api {
+    host: Host,
+    router: Router,
+    connections: Arc<Semaphore>,
+}
+
+impl Api {
+    pub fn new(host: Host) -> Self {
+        let router = crate::server::router(host.clone(), Door::Tcp);
+        Self { host, router, connections: Arc::new(Semaphore::new(CONNECTIONS_MAX)) }
+    }
+
+    /// Past the limit on connections, it hangs up at once.
+    pub async fn serve(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<()> {
+        let _place = self.connections.try_acquire();
+        let _place = _place.map_err(|_| io::Error::other("too many users are connected"))?;
+        let service = TowerToHyperService::new(self.router.clone());
+        let connection = builder().serve_connection(TokioIo::new(stream), service);
+        let mut connection = pin!(connection.with_upgrades());
+        let outcome = match self.host.stopping().run_until_cancelled(connection.as_mut()).await {
+            Some(outcome) => outcome,
+            None => {
+                connection.as_mut().graceful_shutdown();
+                timeout(REPLY_TIME_MAX, connection).await?
+            }
+        };
+        outcome.map_err(io::Error::other)
+    }
+
+    /// Answers one request in plain text, without a look at it.
+    pub async fn refuse_plain(stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+        let message = "this address needs TLS: use https://, and revoke a token that was just sent";
+        let refusal = Router::new().fallback(async move || ApiError::new(Code::Invalid, message));
+        let service = TowerToHyperService::new(refusal);
+        let connection =
+            builder().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+        connection.await.map_err(io::Error::other)
+    }
+}
+
+fn builder() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(api::IDLE_TIME_MAX);
+    builder.max_buf_size(HEADER_BYTES_MAX);
+    builder
+}

@@ -1,0 +1,14 @@
+//! Tokens, and what each one allows.
+//!
+//! A front end turns a credential into a [`Grant`] with [`Tokens`], and asks [`Grant::authorize`]
+//! before it acts. The catalog holds no secret: each is derived from the master key when needed.
+
+mod credentials;
+mod error;
+mod grant;
+mod tokens;
+
+pub use credentials::{Credentials, Secret, TokenId};
+pub use error::AccessError;
+pub use grant::{Action, Grant, Scope};
+pub use tokens::{Token, Tokens};
