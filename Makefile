@@ -19,7 +19,7 @@ endif
 MINIO_PREFIX := $(CACHE)/minio
 export PATH := $(PATH):$(MINIO_PREFIX)/bin
 
-.PHONY: build test lint bench soak demo setup setup-build
+.PHONY: build test lint bench soak demo cluster setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -42,6 +42,10 @@ soak: setup
 demo: build
 	scripts/install-packages demo
 	scripts/demo "$${CARGO_TARGET_DIR:-target}/release/coppice"
+
+cluster: build
+	scripts/install-packages cluster
+	scripts/cluster "$${CARGO_TARGET_DIR:-target}/release/coppice"
 
 # What the tests, the benchmark and the demo need.
 setup: setup-build
