@@ -27,6 +27,8 @@ pub(super) struct Tenure {
     /// What the next owner found.
     pub legacy: RefCell<Option<Vec<Stamp>>>,
     pub is_served: Cell<bool>,
+    /// Someone has asked for that, and it may happen at any time.
+    pub is_to_be_detached: Cell<bool>,
 }
 
 pub(super) struct Session {
@@ -45,6 +47,7 @@ impl Tenure {
             durable: 0.into(),
             legacy: None.into(),
             is_served: false.into(),
+            is_to_be_detached: false.into(),
         })
     }
 

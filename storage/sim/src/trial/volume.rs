@@ -71,7 +71,9 @@ impl Trial<'_> {
             6 => self.reclaim().await,
             7 if !is_served => self.restore(volume).await,
             8 => _ = self.detach_all(volume).await,
-            9..12 if !is_served => return self.reattach(volume).await,
+            9..12 if !is_served && !volume.tenure.is_to_be_detached.get() => {
+                return self.reattach(volume).await;
+            }
             _ => {
                 if !is_served && self.dice.one_in(if is_orphan { 4 } else { 2 }) {
                     self.detach_all(volume).await;
@@ -87,6 +89,7 @@ impl Trial<'_> {
         let host = self.some_host();
         let listed = host.engine.attachments_of(&volume.name);
         for attachment in self.command("list attachments", &host, listed).await? {
+            volume.tenure.is_to_be_detached.set(true);
             host.stop_client(&attachment);
             self.command("detach", &host, host.engine.detach(&attachment)).await?;
         }

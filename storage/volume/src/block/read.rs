@@ -71,7 +71,12 @@ impl BlockVolume {
 
     async fn current_floor(&self) -> Result<SnapshotId, VolumeError> {
         let top: Arc<Snapshot> = match &self.backing {
-            Backing::Head { head, .. } => head.base(),
+            Backing::Head { head, .. } => {
+                // Nothing keeps the data of a head that has stopped, so its loss is no damage.
+                head.check()?;
+                head.verify_claim().await?;
+                head.base()
+            }
             Backing::Frozen { snapshot, .. } => snapshot.clone(),
         };
         Ok(self.context.snapshots.refresh(&top).await?.floor)

@@ -71,6 +71,15 @@ impl Head {
         Ok(())
     }
 
+    /// Folds all that is frozen. A head that has lost its volume may find it reclaimed.
+    pub async fn fold_base(&self) -> Result<(), VolumeError> {
+        let folded = self.context.fold(&self.base()).await;
+        if folded.is_err() {
+            self.verify_claim().await?;
+        }
+        folded.map(drop)
+    }
+
     /// Consults the newest delta, and returns what lies under it at that same moment.
     pub fn consult(&self, lookup: &mut Lookup<BlockRun>) -> Result<Stack, VolumeError> {
         self.check()?;
@@ -120,7 +129,7 @@ impl Head {
         if self.is_overloaded() {
             self.freeze_locked(&mut control, false).await?;
             if self.host_is_overloaded() {
-                self.context.fold(&self.base()).await?;
+                self.fold_base().await?;
             }
         }
         Ok(())

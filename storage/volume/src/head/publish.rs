@@ -98,7 +98,7 @@ impl Head {
             || below.tail_bytes() >= 2 * self.tail_bytes_due();
         drop(below);
         if is_behind && self.tail_bytes() > 0 {
-            self.context.fold(&self.base()).await?;
+            self.fold_base().await?;
         }
         let id = SnapshotId(self.context.catalog().new_id().await?);
         // The turn is held across the swap, so that the snapshot ends where the closed log does.

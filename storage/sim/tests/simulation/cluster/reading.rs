@@ -22,6 +22,22 @@ fn a_host_reads_a_segment_that_it_wrote_and_another_has_moved() {
 }
 
 #[test]
+fn a_deposed_owner_whose_data_is_reclaimed_reports_a_fence_and_not_damage() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let (owner, heir) = (cluster.host(1), cluster.host(0));
+        let old = written(&owner, "disk").await;
+        owner.process.set_frozen(true);
+        store(&take_over(&heir, "disk").await, 2).await;
+        heir.engine.gc().await.unwrap();
+        // The read begins before the host has woken and checked its claims.
+        let thaw = async { owner.process.set_frozen(false) };
+        let refusal = futures::future::join(read(&old, 0..1), thaw).await.0.unwrap_err();
+        assert!(refusal.to_string().contains("fenced"), "{refusal}");
+    });
+}
+
+#[test]
 fn a_host_reads_from_nodes_that_it_has_not_heard_of_yet() {
     let cluster = cluster(3);
     cluster.live(async {
