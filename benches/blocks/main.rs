@@ -65,6 +65,7 @@ fn main() -> Result<()> {
         let scratch = tempfile::tempdir_in(&root)?;
         let bench = Bench { quick, rounds, shared: root.path(), scratch: scratch.path() };
         report.run(&case.name, || (case.run)(&bench));
+        system::set_aside_sparse_files(scratch.path(), root.path())?;
     }
     print!("{report}");
     ensure!(!system::was_interrupted(), "interrupted");

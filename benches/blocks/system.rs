@@ -136,3 +136,15 @@ fn visit_files(
     }
     Ok(())
 }
+
+/// Removing a file of many small extents keeps a disk that discards them busy for a long time, which
+/// would disturb the next case. So such files are left in `later` until the run ends.
+pub fn set_aside_sparse_files(directory: &Path, later: &Path) -> Result<()> {
+    for entry in std::fs::read_dir(directory)? {
+        let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+        if metadata.is_file() && metadata.blocks() * 512 < metadata.len() / 2 {
+            std::fs::rename(path, later.join(format!("sparse-{}", metadata.ino())))?;
+        }
+    }
+    Ok(())
+}

@@ -19,11 +19,13 @@ use crate::link::{Link, Stream};
 use crate::outbox::Outbox;
 use crate::protocol::{Features, Refusal, ReplyHeader};
 use crate::server::Service;
+use crate::succession::Member;
 
 /// Requests that run or whose reply is unsent. Further ones stay in the socket.
 const REQUESTS_IN_FLIGHT_MAX: usize = 256;
 /// How long a quiet connection keeps its buffers, and how often it looks for a shortage.
 const QUIET_TIME: Duration = Duration::from_millis(100);
+const SUCCESSION_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Input {
@@ -57,10 +59,15 @@ pub(crate) fn serve<S: Stream, D: BlockDevice>(
 
 /// Serves a client that is past its handshake.
 pub(crate) fn transmit<S: Stream, D: BlockDevice>(
-    link: Link<S>,
+    mut link: Link<S>,
     service: &Service<D>,
     features: Features,
 ) -> Result<(), ConnectionError> {
+    let (_member, abandoned) = Member::join(&service.name, link.socket())?;
+    while abandoned.iter().any(|earlier| earlier.strong_count() > 0) {
+        link.check_stop()?;
+        link.wait(PollFlags::empty(), Some(SUCCESSION_INTERVAL))?;
+    }
     let connection = Connection {
         service,
         link,

@@ -14,6 +14,7 @@ mod link;
 mod outbox;
 pub mod protocol;
 mod server;
+mod succession;
 mod tcp;
 mod tls;
 mod worker;

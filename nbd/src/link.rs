@@ -1,5 +1,5 @@
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
@@ -32,6 +32,10 @@ impl<S: Stream> Link<S> {
     /// Whoever sets `stopping` must then call the link's waker.
     pub fn new(stream: S, stopping: Arc<AtomicBool>) -> io::Result<Self> {
         Ok(Self { stream, poller: Poller::new()?, stopping })
+    }
+
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
     }
 
     pub fn waker(&self) -> Waker {

@@ -133,6 +133,11 @@ async fn run_client(
         ClientCommand::Detach { reference, socket } => {
             let socket = socket.as_deref().map(absolute).transpose()?;
             let detached = client.detach(&reference, socket).await?;
+            for attachment in &detached {
+                if let crate::api::AttachmentState::Failed { cause } = &attachment.state {
+                    eprintln!("coppice: the attachment had failed: {cause}");
+                }
+            }
             output.show(&detached, format_args!("detached {reference}"))?;
         }
         ClientCommand::Vm(command) => return crate::vm::run(command, client, output).await,

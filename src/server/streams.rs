@@ -56,7 +56,7 @@ async fn import_from(
     let fill = host.transfer(async {
         let frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
         let batches = stream::try_unfold(frames, |mut frames| async {
-            Ok(frames.next_batch().await?.map(|batch| (batch, frames)))
+            Ok(unless_stalled(frames.next_batch()).await??.map(|batch| (batch, frames)))
         });
         let device = staged.device();
         let write = |batch: frames::Batch| async move { Ok(device.write(&batch.writes()).await?) };
@@ -166,6 +166,13 @@ fn json_line(line: &DiffLine) -> Vec<u8> {
     json
 }
 
+/// A client that has stopped must not keep its turn to transfer, or its pin, for ever.
+async fn unless_stalled<T>(step: impl Future<Output = T>) -> Result<T, ApiError> {
+    const STALL_MAX: Duration = Duration::from_secs(600);
+    let stalled = |_| ApiError::new(Code::Unavailable, "the client moved no data for 10 minutes");
+    tokio::time::timeout(STALL_MAX, step).await.map_err(stalled)
+}
+
 /// The sending end of a reply's body. It waits for the client.
 struct Chunks(mpsc::Sender<Bytes>);
 
@@ -177,7 +184,7 @@ impl Chunks {
     }
 
     async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
-        self.0.send(chunk).await.map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
+        unless_stalled(self.0.send(chunk)).await?.map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
     }
 
     async fn finish(self, chunk: Bytes) {

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use coppice_device::{DeviceError, MemoryDevice};
+use coppice_device::{Allocation, BlockDevice, DeviceError, MemoryDevice};
 use coppice_nbd::Timeouts;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -199,4 +199,56 @@ fn pipelined_requests_agree_with_a_model() {
         });
         assert!(fixture.device.bytes() == model, "seed {seed}");
     }
+}
+
+#[test]
+fn a_client_that_reconnects_is_served_only_after_its_stalled_writes() {
+    /// Holds back only the writes of ones.
+    struct SlowWrites(MemoryDevice, tokio::sync::Semaphore);
+    impl BlockDevice for SlowWrites {
+        fn size_bytes(&self) -> u64 {
+            self.0.size_bytes()
+        }
+        fn is_read_only(&self) -> bool {
+            false
+        }
+        async fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), DeviceError> {
+            self.0.read(offset, buffer).await
+        }
+        async fn write(&self, writes: &[coppice_device::Write<'_>]) -> Result<(), DeviceError> {
+            if writes[0].data[0] == 1 {
+                drop(self.1.acquire().await);
+            }
+            self.0.write(writes).await
+        }
+        async fn write_zeroes(&self, offset: u64, length: u64) -> Result<(), DeviceError> {
+            self.0.write_zeroes(offset, length).await
+        }
+        async fn flush(&self) -> Result<(), DeviceError> {
+            self.0.flush().await
+        }
+        async fn allocation(&self, at: u64, length: u64, most: usize) -> Result<Vec<Allocation>, DeviceError> {
+            self.0.allocation(at, length, most).await
+        }
+        async fn prefetch(&self, _: u64, _: u64) -> Result<(), DeviceError> {
+            Ok(())
+        }
+    }
+    let device = SlowWrites(MemoryDevice::new(vec![0; MIB], false), tokio::sync::Semaphore::new(0));
+    let fixture = Fixture::new(device, 64 * MIB, Timeouts::default());
+    let mut first = fixture.client();
+    let stalled = first.write_message(0, 0, &[1; 512]);
+    first.send(&stalled);
+    first.call(FLUSH, 0, 0, 0).unwrap();
+    drop(first);
+
+    let mut second = fixture.client();
+    let newer = second.write_message(FUA, 0, &[2; 512]);
+    second.send(&newer);
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    fixture.device.1.add_permits(1);
+    second.reply().1.unwrap();
+    eventually(|| fixture.device.1.available_permits() == 1);
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    assert_eq!(fixture.device.0.bytes()[..512], [2; 512]);
 }

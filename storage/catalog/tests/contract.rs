@@ -24,8 +24,8 @@ async fn rocksdb() {
     assert_eq!(reopened.get(&PAIRS_TOO, &0).await.unwrap(), Some(40));
 }
 
-#[tokio::test]
-async fn rocksdb_refuses_to_drop_transactions_behind_a_damaged_one() {
+/// A closed store of 50 transactions, whose journal `damage` has changed.
+async fn damaged(damage: impl FnOnce(&mut Vec<u8>)) -> TempDir {
     let directory = TempDir::new().unwrap();
     let catalog = Catalog::new(Arc::new(open_rocks(&directory).await.unwrap()));
     for key in 0..50 {
@@ -33,11 +33,31 @@ async fn rocksdb_refuses_to_drop_transactions_behind_a_damaged_one() {
     }
     drop(catalog);
     let files = std::fs::read_dir(directory.path()).unwrap().map(|entry| entry.unwrap().path());
-    let journal =
-        files.filter(|path| path.extension().is_some_and(|end| end == "log")).max().unwrap();
+    let journal = files.filter(|path| path.extension().is_some_and(|end| end == "log")).max().unwrap();
     let mut bytes = std::fs::read(&journal).unwrap();
-    bytes[20] ^= 1;
+    damage(&mut bytes);
     std::fs::write(&journal, bytes).unwrap();
-    let error = open_rocks(&directory).await.err().unwrap();
-    assert!(error.to_string().contains("Corruption"), "{error}");
+    directory
+}
+
+#[tokio::test]
+async fn rocksdb_refuses_to_drop_acknowledged_transactions() {
+    let first = damaged(|journal| journal[20] ^= 1).await;
+    let last = damaged(|journal| *journal.last_mut().unwrap() ^= 1).await;
+    for directory in [first, last] {
+        let error = open_rocks(&directory).await.err().unwrap();
+        assert!(error.to_string().contains("Corruption"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn rocksdb_opens_after_a_write_that_grew_its_journal_and_was_torn() {
+    let directory = damaged(|journal| {
+        let record_bytes = journal.len() / 50;
+        journal.extend_from_within(..record_bytes / 2);
+        journal.resize(51 * record_bytes, 0);
+    });
+    let directory = directory.await;
+    let catalog = Catalog::new(Arc::new(open_rocks(&directory).await.unwrap()));
+    assert_eq!(catalog.list(&PAIRS_TOO).await.unwrap().len(), 50);
 }

@@ -21,6 +21,11 @@ pub(crate) struct Scanner {
     asked_end: u64,
 }
 
+pub(crate) fn is_bad_sector(error: &std::io::Error) -> bool {
+    const EIO: i32 = 5;
+    error.raw_os_error() == Some(EIO)
+}
+
 impl Scanner {
     pub fn new(reader: Arc<dyn Reader>, source: Source, segment: SegmentId, salt: Salt) -> Self {
         Self { reader, source, segment, salt, window: FileBuffer::new(0, 0), asked_end: 0 }
@@ -33,7 +38,12 @@ impl Scanner {
         if start < self.window.offset() || u64::from(range.end) > window_end {
             let skipped = start.saturating_sub(self.asked_end);
             let ahead = if skipped >= LONG_SKIP_BYTES { 1024 } else { WINDOW_BYTES };
-            self.window = self.reader.clone().read(start, length.max(ahead), self.source).await?;
+            let read = |length| self.reader.clone().read(start, length, self.source);
+            self.window = match read(length.max(ahead)).await {
+                // The bad sector may lie in bytes that nobody will ask for.
+                Err(error) if ahead > length && is_bad_sector(&error) => read(length).await,
+                window => window,
+            }?;
         }
         self.asked_end = range.end.into();
         let rest = &self.window[(start - self.window.offset()) as usize..];

@@ -1,6 +1,7 @@
 //! The embedded store.
 
 mod ballast;
+mod recovery;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,12 +11,13 @@ use async_trait::async_trait;
 use coppice_runtime::Runtime;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use rocksdb::{
-    DB, DBCompressionType, DBRecoveryMode, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch,
+    DB, DBCompressionType, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch,
     WriteOptions,
 };
 
 use crate::{CatalogError, Row, Store, Transaction};
 use ballast::Ballast;
+use recovery::SyncedNote;
 
 const WRITE_BUFFER_BYTES: usize = 2 << 20;
 
@@ -29,7 +31,8 @@ struct Database {
     /// Closed after a failed write, whose outcome only recovery can tell.
     open: RwLock<Option<DB>>,
     /// Held from checking a transaction's conditions until it is applied.
-    writer: Mutex<Ballast>,
+    writer: Mutex<SyncedNote>,
+    ballast: Mutex<Ballast>,
     revision: AtomicU64,
 }
 
@@ -39,15 +42,12 @@ impl RocksStore {
         let database = Arc::new(Database {
             path: path.to_owned(),
             open: RwLock::new(None),
-            writer: Mutex::new(Ballast::new(path)),
+            writer: Mutex::new(SyncedNote::new(path)),
+            ballast: Mutex::new(Ballast::new(path)),
             revision: AtomicU64::new(0),
         });
         let opening = database.clone();
-        let open = move || {
-            opening.writer.lock().make_room()?;
-            opening.handle().map(drop)
-        };
-        runtime.blocking(open).await?;
+        runtime.blocking(move || opening.handle().map(drop)).await?;
         Ok(Self { database, runtime })
     }
 }
@@ -55,8 +55,6 @@ impl RocksStore {
 fn options() -> Options {
     let mut options = Options::default();
     options.create_if_missing(true);
-    // The default would drop acknowledged transactions that follow a damaged one.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     // Builds of RocksDB differ in the compressors that they have.
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(WRITE_BUFFER_BYTES);
@@ -83,7 +81,9 @@ impl Database {
             }
             let mut open = self.open.write();
             if open.is_none() {
-                *open = Some(DB::open(&options(), &self.path)?);
+                // Opening writes out what the journal holds.
+                self.ballast.lock().make_room()?;
+                *open = Some(recovery::open(&options(), &self.path)?);
             }
         }
     }
@@ -101,8 +101,8 @@ impl Database {
     }
 
     fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {
-        let mut ballast = self.writer.lock();
-        ballast.make_room()?;
+        let synced_note = self.writer.lock();
+        self.ballast.lock().make_room()?;
         let handle = self.handle()?;
         for (key, expected) in &transaction.conditions {
             if handle.get_pinned(key)?.as_deref() != expected.as_deref() {
@@ -118,7 +118,7 @@ impl Database {
         }
         let mut synced = WriteOptions::default();
         synced.set_sync(true);
-        let written = handle.write_opt(batch, &synced);
+        let written = handle.write_opt(batch, &synced).inspect(|()| synced_note.update(&handle));
         drop(handle);
         if written.is_err() {
             *self.open.write() = None;

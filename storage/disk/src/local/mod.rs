@@ -1,6 +1,7 @@
 //! A directory on a local file system.
 
 mod appender;
+mod incarnation;
 mod reader;
 mod warmer;
 
@@ -12,16 +13,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use coppice_runtime::Runtime;
-use rustix::fs::{AtFlags, OFlags, StatxFlags};
+use rustix::fs::OFlags;
 
 use crate::buffer::PAGE_BYTES;
 use crate::{Appender, Disk, FileId, Reader, Space};
 use appender::LocalAppender;
 use reader::LocalReader;
 use warmer::Warmer;
-
-/// Asks `statx` for a mount id that is never reused. Kernels before 6.8 give the plain one.
-const STATX_MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 pub struct LocalDisk {
     path: PathBuf,
@@ -35,7 +33,7 @@ impl LocalDisk {
     /// `path` must exist.
     pub fn open(path: &Path, runtime: Runtime) -> io::Result<Self> {
         let directory = File::open(path)?;
-        let incarnation = page_cache_identity(&directory)?;
+        let incarnation = incarnation::identify(&directory, &runtime)?;
         let (directory, warmer) = (Arc::new(directory), Warmer::new(runtime.clone()));
         Ok(Self { path: path.to_owned(), directory, incarnation, warmer, runtime })
     }
@@ -43,15 +41,6 @@ impl LocalDisk {
     fn path_of(&self, file: FileId) -> PathBuf {
         self.path.join(format!("{file:016x}"))
     }
-}
-
-/// Unsynced writes last as long as the boot and the mount.
-fn page_cache_identity(directory: &File) -> io::Result<u128> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().replace('-', "");
-    let boot = u128::from_str_radix(&boot, 16).map_err(io::Error::other)?;
-    let wanted = StatxFlags::MNT_ID | STATX_MNT_ID_UNIQUE;
-    let mount = rustix::fs::statx(directory, "", AtFlags::EMPTY_PATH, wanted)?.stx_mnt_id;
-    Ok(boot ^ u128::from(mount))
 }
 
 /// Opens past the page cache, on file systems that can.

@@ -14,6 +14,10 @@ pub fn join(
     let mut lengths: Vec<u32> = Vec::new();
     for (member, survey) in members.iter().zip(surveys) {
         let at = |offset| LogPosition { ordinal: member.ordinal, offset };
+        // Nothing says whether it is whole, so it can be neither kept nor cut.
+        if let Some((_, error)) = survey.unreadable.as_ref().filter(|(start, _)| *start >= attested) {
+            return Err(error.clone());
+        }
         let first_torn = survey.torn.iter().find(|&&offset| at(offset) >= attested);
         let length = first_torn.copied().unwrap_or(survey.end);
         let end = end_of(members, &lengths, start);

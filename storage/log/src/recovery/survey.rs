@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Member;
 use crate::record::SEGMENT_HEADER_BYTES;
-use crate::scan::Scanner;
+use crate::scan::{Scanner, is_bad_sector};
 use crate::{LogError, LogPosition, Salt, SegmentId};
 
 /// What one segment shows, from the position where the survey started.
@@ -20,6 +20,8 @@ pub struct Survey {
     pub(super) end: u32,
     /// Where records of that run with a bad payload start.
     pub(super) torn: Vec<u32>,
+    /// The last record of that run whose payload the device would not give.
+    pub(super) unreadable: Option<(LogPosition, LogError)>,
     /// Whether intact records lie past a break.
     pub(super) stranded: bool,
     /// The furthest position that any record saw durable.
@@ -51,8 +53,14 @@ impl Survey {
             let offset = if survey.stranded { record.end } else { record.start };
             survey.written = Some(LogPosition { ordinal: member.ordinal, offset });
             if !survey.stranded {
-                if !scanner.payload_is_intact(&header).await? {
-                    survey.torn.push(record.start);
+                match scanner.payload_is_intact(&header).await {
+                    Ok(true) => {}
+                    Ok(false) => survey.torn.push(record.start),
+                    Err(LogError::Disk(cause)) if is_bad_sector(&cause) => {
+                        let position = LogPosition { ordinal: member.ordinal, offset: record.start };
+                        survey.unreadable = Some((position, LogError::Disk(cause)));
+                    }
+                    Err(error) => return Err(error),
                 }
                 survey.end = record.end;
             }
@@ -79,6 +87,7 @@ impl Survey {
             end: if end == SEGMENT_HEADER_BYTES { 0 } else { end },
             torn: Vec::new(),
             written: None,
+            unreadable: None,
             stranded: intact().any(|range| range.end > end),
             attested: replicas.iter().map(|replica| replica.attested).max().unwrap_or_default(),
         }

@@ -16,6 +16,8 @@ use crate::tables::{CLAIMS, SnapshotId, SnapshotRecord, VOLUMES, VolumeId, Volum
 pub(crate) struct Slot {
     pub id: VolumeId,
     pub head: Arc<Mutex<Weak<Head>>>,
+    /// A failed sync of an earlier head, until a new writer attaches.
+    pub loss: parking_lot::Mutex<Option<LogError>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

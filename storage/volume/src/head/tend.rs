@@ -1,5 +1,6 @@
 //! What happens to a written volume unasked.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -63,10 +64,23 @@ impl Head {
         let crowded = 2 * self.context.backlog.bytes() >= self.context.limits.backlog_bytes_max;
         let due = tail_is_old || crowded || self.tail_bytes() >= self.tail_bytes_due();
         if close || due || control.has_unpublished() {
-            self.freeze_locked(&mut control, close).await?;
+            tokio::select! {
+                biased;
+                frozen = self.freeze_locked(&mut control, close) => frozen?,
+                // It may wait for a fold, while writers go on.
+                never = self.keep_syncing() => match never {},
+            }
         }
         let turn = self.log.turn().await;
         self.tended.store(turn.is_open(), Ordering::Relaxed);
         Ok(turn.is_open())
+    }
+
+    async fn keep_syncing(&self) -> Infallible {
+        loop {
+            sleep(TICK).await;
+            // The next tick meets a failure again.
+            _ = self.barrier().await;
+        }
     }
 }

@@ -76,6 +76,9 @@ impl Volumes {
         {
             return Err(LogError::Fenced.into());
         }
+        if !read_only {
+            *locked.slot.loss.lock() = None;
+        }
         Ok((Attachment::new(id, record), device))
     }
 
@@ -148,6 +151,11 @@ impl Volumes {
             _ = self.release_locked(&mut locked).await;
         }
         Ok(())
+    }
+
+    pub(super) async fn has_writer(&self, volume: VolumeId) -> Result<bool, VolumeError> {
+        let records = self.catalog().list_under(&ATTACHMENTS, &volume).await?;
+        Ok(records.iter().any(|(_, record)| !record.read_only))
     }
 
     /// Gives up this host's claim on a volume, which fails if it is attached.

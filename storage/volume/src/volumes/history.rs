@@ -12,6 +12,7 @@ impl Volumes {
         name: &VolumeName,
         label: &Label,
     ) -> Result<Description, VolumeError> {
+        self.refuse_after_loss(&name.head()).await?;
         let created_unix_ms = self.context.runtime().unix_millis();
         let record = |state| CheckpointRecord { state, created_unix_ms };
         let insert = |id, state| {
@@ -27,6 +28,7 @@ impl Volumes {
         source: &Reference,
         name: &VolumeName,
     ) -> Result<Description, VolumeError> {
+        self.refuse_after_loss(source).await?;
         let new = self.new_volume(name).await?;
         let record = |parent: VolumeId, state| {
             new.record(state, Some(Origin { volume_id: parent.0, reference: source.clone() }))

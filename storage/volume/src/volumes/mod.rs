@@ -14,7 +14,7 @@ mod upkeep;
 use std::sync::{Arc, Weak};
 
 use coppice_catalog::{Catalog, Transaction};
-use coppice_log::Segments;
+use coppice_log::{LogError, Segments};
 use coppice_tree::Nodes;
 use tokio::sync::OwnedMutexGuard;
 
@@ -74,7 +74,7 @@ impl Volumes {
     }
 
     async fn lock(&self, id: VolumeId) -> Locked {
-        let slot = self.slots.get_or_insert(id, || Slot { id, head: Arc::default() });
+        let slot = self.slots.get_or_insert(id, || Slot { id, head: Arc::default(), loss: None.into() });
         Locked { head: slot.head.clone().lock_owned().await, slot }
     }
 
@@ -88,6 +88,9 @@ impl Volumes {
             if old.check().is_ok() && (old.claim.owner.is_some() || purpose == Purpose::Command) {
                 return Ok(Some(old));
             }
+            if let Err(loss @ LogError::SyncFailed(_)) = old.check() {
+                *locked.slot.loss.lock() = Some(loss);
+            }
             old.retire().await?;
         }
         let head = Head::open(&self.context, locked.slot.clone(), purpose).await?;
@@ -99,6 +102,21 @@ impl Volumes {
         let mut locked = self.lock(self.resolve(name).await?).await;
         let head = self.try_head(&mut locked, Purpose::Command).await?;
         Ok((locked, head.ok_or_else(|| VolumeError::NotFound(name.head()))?))
+    }
+
+    /// Fails if the volume's writer has lost completed writes and has not been detached since, so
+    /// that a checkpoint or branch is never quietly short of them.
+    async fn refuse_after_loss(&self, source: &Reference) -> Result<(), VolumeError> {
+        if source.label.is_some() {
+            return Ok(());
+        }
+        let locked = self.lock(self.resolve(&source.volume).await?).await;
+        let stopped = locked.head.upgrade().and_then(|head| head.check().err());
+        let failure = stopped.or(locked.slot.loss.lock().clone());
+        match failure {
+            Some(loss @ LogError::SyncFailed(_)) if self.has_writer(locked.slot.id).await? => Err(loss.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Goes with each new checkpoint and attachment.
