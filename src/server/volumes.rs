@@ -59,10 +59,12 @@ pub async fn branch(
 
 pub async fn restore(
     host: State<Host>,
+    grant: Extension<Grant>,
     volume: Path<VolumeName>,
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
     host.let_tcp_writer_leave(&volume.head()).await?;
+    host.tokens().confirm(&grant).await?;
     Ok(Json(host.engine().restore(&volume, &request.label).await?))
 }
 
@@ -77,10 +79,12 @@ pub async fn resize(
 
 pub async fn delete(
     host: State<Host>,
+    grant: Extension<Grant>,
     Path(reference): Path<Reference>,
     request: Query<api::DeleteRequest>,
 ) -> Reply<api::Deleted> {
     host.let_tcp_writer_leave(&reference).await?;
+    host.tokens().confirm(&grant).await?;
     host.engine().delete(&reference, request.with_checkpoints).await?;
     Ok(Json(api::Deleted { deleted: reference }))
 }

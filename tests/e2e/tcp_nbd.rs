@@ -23,6 +23,8 @@ fn large_copies_survive_tls_and_leave_no_attachment() {
         &host.nbd_uri(&export),
     ]));
     let port = host.ports()[1];
+    let secure = format!("nbds://127.0.0.1:{port}/{export}?tls-certificates=.");
+    host.shell(&format!("nbdcopy image '{secure}' && nbdcopy '{secure}' - | cmp image"));
     let source = format!("driver=nbd,host=127.0.0.1,port={port},tls-creds=tls,export={export}");
     let convert = "qemu-img convert --object tls-creds-x509,id=tls,endpoint=client,dir=. -m 16";
     host.shell(&format!("{convert} --image-opts {source} copy && cmp image copy"));

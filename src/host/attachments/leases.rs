@@ -90,7 +90,7 @@ impl Host {
     }
 
     /// Waits a moment for an attachment on TCP to end, so that a command that follows the client's
-    /// exit does not find the volume in use.
+    /// exit does not find the volume in use. Confirm a token's grant afterwards.
     pub async fn let_tcp_writer_leave(&self, reference: &Reference) -> Result<(), ApiError> {
         let deadline = Instant::now() + DEPARTURE_TIME_MAX;
         let is_tcp = |stored: &str| {
