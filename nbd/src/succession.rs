@@ -18,12 +18,17 @@ pub(crate) struct Member {
 
 impl Member {
     /// Also returns the connections to the same export whose clients have hung up.
-    pub fn join(export: &str, socket: BorrowedFd<'_>) -> std::io::Result<(Arc<Self>, Vec<Weak<Self>>)> {
-        let member = Arc::new(Self { export: export.to_owned(), socket: socket.try_clone_to_owned()? });
+    pub fn join(
+        export: &str,
+        socket: BorrowedFd<'_>,
+    ) -> std::io::Result<(Arc<Self>, Vec<Weak<Self>>)> {
+        let member =
+            Arc::new(Self { export: export.to_owned(), socket: socket.try_clone_to_owned()? });
         let mut all = CONNECTIONS.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|other| other.strong_count() > 0);
         let is_abandoned = |other: Arc<Self>| other.export == export && other.has_hung_up();
-        let abandoned = all.iter().filter(|other| other.upgrade().is_some_and(is_abandoned)).cloned().collect();
+        let abandoned =
+            all.iter().filter(|other| other.upgrade().is_some_and(is_abandoned)).cloned().collect();
         all.push(Arc::downgrade(&member));
         Ok((member, abandoned))
     }

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::attachments::Attachments;
-use crate::api::{self, ApiError, Code, Description, Label, Reference, VolumeName};
+use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
 use crate::vm::Sandboxes;
 
 /// Imports and exports at once. Each holds a few MiB; the others wait their turn.
@@ -111,13 +111,9 @@ impl Host {
         .await
     }
 
-    pub async fn checkpoint(
-        &self,
-        volume: &VolumeName,
-        label: &Label,
-    ) -> Result<Description, ApiError> {
-        self.sandboxes().flush(volume).await;
-        Ok(self.engine().checkpoint(volume, label).await?)
+    /// For changes on a caller's behalf: a token's name may pass to another volume at any moment.
+    pub fn engine_for(&self, grant: &coppice_access::Grant) -> Engine {
+        self.engine().confined_to(grant.volume_id())
     }
 
     pub async fn branch(

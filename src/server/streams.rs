@@ -184,7 +184,9 @@ impl Chunks {
     }
 
     async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
-        unless_stalled(self.0.send(chunk)).await?.map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
+        unless_stalled(self.0.send(chunk))
+            .await?
+            .map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
     }
 
     async fn finish(self, chunk: Bytes) {

@@ -43,10 +43,12 @@ pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Rep
 
 pub async fn checkpoint(
     host: State<Host>,
+    grant: Extension<Grant>,
     volume: Path<VolumeName>,
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
-    host.checkpoint(&volume, &request.label).await.map(Json)
+    host.sandboxes().flush(&volume).await;
+    Ok(Json(host.engine_for(&grant).checkpoint(&volume, &request.label).await?))
 }
 
 pub async fn branch(
@@ -64,8 +66,7 @@ pub async fn restore(
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
     host.let_tcp_writer_leave(&volume.head()).await?;
-    host.tokens().confirm(&grant).await?;
-    Ok(Json(host.engine().restore(&volume, &request.label).await?))
+    Ok(Json(host.engine_for(&grant).restore(&volume, &request.label).await?))
 }
 
 pub async fn resize(
@@ -74,7 +75,7 @@ pub async fn resize(
     volume: Path<VolumeName>,
     request: Json<api::SizeRequest>,
 ) -> Reply<Description> {
-    Ok(Json(redact(host.engine().resize(&volume, request.size_bytes).await?, &grant)))
+    Ok(Json(redact(host.engine_for(&grant).resize(&volume, request.size_bytes).await?, &grant)))
 }
 
 pub async fn delete(
@@ -84,8 +85,7 @@ pub async fn delete(
     request: Query<api::DeleteRequest>,
 ) -> Reply<api::Deleted> {
     host.let_tcp_writer_leave(&reference).await?;
-    host.tokens().confirm(&grant).await?;
-    host.engine().delete(&reference, request.with_checkpoints).await?;
+    host.engine_for(&grant).delete(&reference, request.with_checkpoints).await?;
     Ok(Json(api::Deleted { deleted: reference }))
 }
 

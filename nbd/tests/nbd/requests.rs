@@ -227,7 +227,12 @@ fn a_client_that_reconnects_is_served_only_after_its_stalled_writes() {
         async fn flush(&self) -> Result<(), DeviceError> {
             self.0.flush().await
         }
-        async fn allocation(&self, at: u64, length: u64, most: usize) -> Result<Vec<Allocation>, DeviceError> {
+        async fn allocation(
+            &self,
+            at: u64,
+            length: u64,
+            most: usize,
+        ) -> Result<Vec<Allocation>, DeviceError> {
             self.0.allocation(at, length, most).await
         }
         async fn prefetch(&self, _: u64, _: u64) -> Result<(), DeviceError> {

@@ -61,9 +61,14 @@ impl Grant {
 
     /// Whether a reply may mention the volume with this id.
     pub fn may_know_of(&self, id: u64) -> bool {
+        self.volume_id().is_none_or(|own| own == id)
+    }
+
+    /// `None` for an admin.
+    pub fn volume_id(&self) -> Option<u64> {
         match self.scope {
-            Scope::Admin => true,
-            Scope::Volume { volume_id, .. } => volume_id == id,
+            Scope::Admin => None,
+            Scope::Volume { volume_id, .. } => Some(volume_id),
         }
     }
 }

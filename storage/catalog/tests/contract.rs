@@ -33,7 +33,8 @@ async fn damaged(damage: impl FnOnce(&mut Vec<u8>)) -> TempDir {
     }
     drop(catalog);
     let files = std::fs::read_dir(directory.path()).unwrap().map(|entry| entry.unwrap().path());
-    let journal = files.filter(|path| path.extension().is_some_and(|end| end == "log")).max().unwrap();
+    let journal =
+        files.filter(|path| path.extension().is_some_and(|end| end == "log")).max().unwrap();
     let mut bytes = std::fs::read(&journal).unwrap();
     damage(&mut bytes);
     std::fs::write(&journal, bytes).unwrap();

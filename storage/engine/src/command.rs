@@ -80,11 +80,11 @@ impl Engine {
 
     pub(crate) async fn forward(&self, host: HostId, command: &Command) -> Outcome {
         let cluster = self.0.cluster.as_ref().ok_or(VolumeError::OwnedElsewhere(host))?;
-        cluster.forward(host, command).await
+        cluster.forward(host, command, self.1).await
     }
 
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
-        let (volumes, reclaimer) = (&self.0.volumes, &self.0.reclaimer);
+        let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
         match command {
             Command::Checkpoint(name, label) => encode(volumes.checkpoint(name, label).await),
             Command::Branch(source, name) => encode(volumes.branch(source, name).await),

@@ -6,6 +6,7 @@ use coppice_log::store::{DiskStore, SegmentStore};
 use coppice_log::{MasterKey, Segments, Stores};
 use coppice_reclaim::Reclaimer;
 use coppice_runtime::{Budget, Runtime};
+use coppice_volume::tables::VolumeId;
 use coppice_volume::{Hosts, SoleHost, Volumes};
 use tokio::task::JoinHandle;
 
@@ -17,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
+pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Option<VolumeId>);
 
 pub(crate) struct Shared {
     pub volumes: Volumes,
@@ -56,15 +57,24 @@ impl Engine {
         background
             .extend(cluster.clone().map(|cluster| runtime.spawn(cluster.run(volumes.clone()))));
         let (buffers, directory_lock) = (Budget::new(limits.buffer_bytes), OnceLock::new());
-        Ok(Self(Arc::new(Shared {
-            volumes,
-            reclaimer,
-            cluster,
-            master_key,
-            buffers,
-            background,
-            directory_lock,
-        })))
+        Ok(Self(
+            Arc::new(Shared {
+                volumes,
+                reclaimer,
+                cluster,
+                master_key,
+                buffers,
+                background,
+                directory_lock,
+            }),
+            None,
+        ))
+    }
+
+    /// An engine whose checkpoint, restore, resize and delete find only the volume with this id, even
+    /// if its name has passed to another by the time that they run.
+    pub fn confined_to(&self, volume_id: Option<u64>) -> Self {
+        Self(self.0.clone(), volume_id.map(VolumeId))
     }
 
     pub fn runtime(&self) -> &Runtime {

@@ -11,8 +11,7 @@ use async_trait::async_trait;
 use coppice_runtime::Runtime;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use rocksdb::{
-    DB, DBCompressionType, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch,
-    WriteOptions,
+    DB, DBCompressionType, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use crate::{CatalogError, Row, Store, Transaction};

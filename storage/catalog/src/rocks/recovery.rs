@@ -19,10 +19,14 @@ pub(super) fn open(options: &Options, path: &Path) -> Result<DB, rocksdb::Error>
         Err(error) if error.kind() == ErrorKind::Corruption => error,
         opened => return opened,
     };
-    let reach = |mode| DB::open_for_read_only(&with_mode(mode), path, false).map(|db| db.latest_sequence_number());
+    let reach = |mode| {
+        DB::open_for_read_only(&with_mode(mode), path, false).map(|db| db.latest_sequence_number())
+    };
     let Ok(intact) = reach(DBRecoveryMode::PointInTime) else { return Err(damage) };
     let noted = fs::read(note_path(path)).ok().and_then(|bytes| bytes.try_into().ok());
-    if noted.map(u64::from_le_bytes) > Some(intact) || reach(DBRecoveryMode::SkipAnyCorruptedRecord) != Ok(intact) {
+    if noted.map(u64::from_le_bytes) > Some(intact)
+        || reach(DBRecoveryMode::SkipAnyCorruptedRecord) != Ok(intact)
+    {
         return Err(damage);
     }
     tracing::warn!(path = %path.display(), %damage, "cut a torn transaction off the catalog's journal");

@@ -24,7 +24,9 @@ fn superblock(directory: &File) -> Option<u64> {
     let device = directory.metadata().ok()?.dev();
     let link = fs::read_link(format!("/sys/dev/block/{}:{}", major(device), minor(device))).ok()?;
     let name = link.file_name()?.to_str()?;
-    ["ext4", "xfs"].iter().find_map(|kind| Some(fs::metadata(format!("/sys/fs/{kind}/{name}")).ok()?.ino()))
+    ["ext4", "xfs"]
+        .iter()
+        .find_map(|kind| Some(fs::metadata(format!("/sys/fs/{kind}/{name}")).ok()?.ino()))
 }
 
 fn unique_mount_id(directory: &File) -> Option<u64> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use coppice_network::{Message, Role, Service};
 use coppice_volume::Hosts;
+use coppice_volume::tables::VolumeId;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -46,7 +47,8 @@ type Finished = Result<Vec<u8>, RemoteError>;
 #[derive(Serialize, Deserialize)]
 enum Request {
     Ticket(HostId),
-    Run(Ticket, Command),
+    /// With the one volume that it may touch, if it is confined.
+    Run(Ticket, Command, Option<VolumeId>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,13 +70,19 @@ struct Entry {
 }
 
 impl Cluster {
-    pub async fn forward(&self, host: HostId, command: &Command) -> Outcome {
+    pub async fn forward(
+        &self,
+        host: HostId,
+        command: &Command,
+        confinement: Option<VolumeId>,
+    ) -> Outcome {
         let Some(Reply::Ticket(ticket)) =
             self.ask(host, &Request::Ticket(host), TICKET_TIME_MAX).await
         else {
             return Err(Error::HostSilent(host));
         };
-        let (request, mut last_reply) = (Request::Run(ticket, command.clone()), Instant::now());
+        let (request, mut last_reply) =
+            (Request::Run(ticket, command.clone(), confinement), Instant::now());
         while last_reply.elapsed() < SILENCE_MAX && self.presence.address_of(host).is_some() {
             match self.ask(host, &request, 2 * POLL_TIME).await {
                 Some(Reply::Finished(finished)) => return finished.map_err(Error::Remote),
@@ -129,8 +137,8 @@ impl Engine {
     }
 
     async fn answer(self, cluster: Arc<Cluster>, request: Request) -> Reply {
-        let (ticket, command) = match request {
-            Request::Run(ticket, command) => (ticket, command),
+        let (ticket, command, confinement) = match request {
+            Request::Run(ticket, command, confinement) => (ticket, command, confinement),
             Request::Ticket(host) if host != cluster.presence.me() => return Reply::Refused,
             Request::Ticket(_) => {
                 let (ticket, (sender, finished)) =
@@ -154,7 +162,7 @@ impl Engine {
         };
         if let Some(sender) = sender {
             self.runtime().clone().spawn(async move {
-                let outcome = self.execute_for_peer(&cluster, &command).await;
+                let outcome = Self(self.0, confinement).execute_for_peer(&cluster, &command).await;
                 sender.send_replace(Some(outcome.map_err(|error| RemoteError::from(&error))));
             });
         }
@@ -194,7 +202,7 @@ impl Engine {
             let others =
                 cluster.presence.others().into_iter().filter(|host| *host != cluster.leader());
             let others = join_all(Vec::from_iter(
-                others.map(|host| cluster.forward(host, &Command::SettleAll)),
+                others.map(|host| cluster.forward(host, &Command::SettleAll, None)),
             ));
             let mut outcomes = others.await;
             outcomes.push(engine.execute(&Command::SettleAll).await);

@@ -15,7 +15,8 @@ pub fn join(
     for (member, survey) in members.iter().zip(surveys) {
         let at = |offset| LogPosition { ordinal: member.ordinal, offset };
         // Nothing says whether it is whole, so it can be neither kept nor cut.
-        if let Some((_, error)) = survey.unreadable.as_ref().filter(|(start, _)| *start >= attested) {
+        if let Some((_, error)) = survey.unreadable.as_ref().filter(|(start, _)| *start >= attested)
+        {
             return Err(error.clone());
         }
         let first_torn = survey.torn.iter().find(|&&offset| at(offset) >= attested);

@@ -57,7 +57,8 @@ impl Survey {
                     Ok(true) => {}
                     Ok(false) => survey.torn.push(record.start),
                     Err(LogError::Disk(cause)) if is_bad_sector(&cause) => {
-                        let position = LogPosition { ordinal: member.ordinal, offset: record.start };
+                        let position =
+                            LogPosition { ordinal: member.ordinal, offset: record.start };
                         survey.unreadable = Some((position, LogError::Disk(cause)));
                     }
                     Err(error) => return Err(error),

@@ -170,3 +170,41 @@ fn writes_that_nobody_flushes_survive_a_power_cut_a_few_seconds_later() {
         live(world, async |engine| assert_eq!(contents(&engine, "disk").await.unwrap(), [1; 4]));
     }
 }
+
+#[test]
+fn no_checkpoint_is_quietly_short_of_writes_that_a_failed_sync_lost() {
+    let world = &world(0);
+    live(world, async |engine| {
+        let (attachment, device) = create(&engine, "disk", 4).await;
+        fill(&device, 0..4, 1).await;
+        world.weather.force(Fault::Sync);
+        // The second try comes after upkeep has recovered the volume.
+        for pause in [2, 60] {
+            sleep(Duration::from_secs(pause)).await;
+            engine.checkpoint(&named("disk"), &named("late")).await.unwrap_err();
+            engine.branch(&named("disk"), &named("copy")).await.unwrap_err();
+        }
+        engine.detach(&attachment).await.unwrap();
+        checkpoint(&engine, "disk@late").await;
+    });
+}
+
+#[test]
+fn commands_confined_to_a_deleted_volume_miss_the_one_that_took_its_name() {
+    live(&world(0), async |engine| {
+        let (name, label) = (named::<coppice_engine::VolumeName>("disk"), named("kept"));
+        let confined = engine.confined_to(Some(engine.create(&name, 1).await.unwrap().volume_id));
+        confined.checkpoint(&name, &label).await.unwrap();
+        confined.delete(&name.head(), true).await.unwrap();
+        engine.create(&name, 1).await.unwrap();
+        engine.checkpoint(&name, &label).await.unwrap();
+        let errors = [
+            confined.checkpoint(&name, &named("other")).await.unwrap_err(),
+            confined.restore(&name, &label).await.unwrap_err(),
+            confined.resize(&name, 1 << 20).await.unwrap_err(),
+            confined.delete(&name.at(&label), false).await.unwrap_err(),
+            confined.delete(&name.head(), true).await.unwrap_err(),
+        ];
+        assert!(errors.iter().all(|error| error.kind() == ErrorKind::NotFound));
+    });
+}

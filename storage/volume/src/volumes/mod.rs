@@ -33,6 +33,8 @@ pub use upkeep::Unsettled;
 pub struct Volumes {
     context: Arc<Context>,
     slots: Arc<WeakMap<VolumeId, Slot>>,
+    /// The one volume that names may lead to.
+    confinement: Option<VolumeId>,
 }
 
 /// The sole right to run a command on one volume.
@@ -48,9 +50,13 @@ impl Volumes {
         limits: VolumeLimits,
     ) -> Result<Self, VolumeError> {
         let context = Arc::new(Context::new(segments, hosts, limits));
-        let volumes = Self { context, slots: Arc::new(WeakMap::new()) };
+        let volumes = Self { context, slots: Arc::new(WeakMap::new()), confinement: None };
         volumes.drop_temporaries(true).await?;
         Ok(volumes)
+    }
+
+    pub fn confined_to(&self, confinement: Option<VolumeId>) -> Self {
+        Self { confinement, ..self.clone() }
     }
 
     pub fn segments(&self) -> &Segments {
@@ -70,11 +76,14 @@ impl Volumes {
     }
 
     pub async fn resolve(&self, name: &VolumeName) -> Result<VolumeId, VolumeError> {
-        self.catalog().get(&NAMES, name).await?.ok_or_else(|| VolumeError::NotFound(name.head()))
+        let id = self.catalog().get(&NAMES, name).await?;
+        id.filter(|id| self.confinement.is_none_or(|only| only == *id))
+            .ok_or_else(|| VolumeError::NotFound(name.head()))
     }
 
     async fn lock(&self, id: VolumeId) -> Locked {
-        let slot = self.slots.get_or_insert(id, || Slot { id, head: Arc::default(), loss: None.into() });
+        let slot =
+            self.slots.get_or_insert(id, || Slot { id, head: Arc::default(), loss: None.into() });
         Locked { head: slot.head.clone().lock_owned().await, slot }
     }
 
@@ -114,7 +123,9 @@ impl Volumes {
         let stopped = locked.head.upgrade().and_then(|head| head.check().err());
         let failure = stopped.or(locked.slot.loss.lock().clone());
         match failure {
-            Some(loss @ LogError::SyncFailed(_)) if self.has_writer(locked.slot.id).await? => Err(loss.into()),
+            Some(loss @ LogError::SyncFailed(_)) if self.has_writer(locked.slot.id).await? => {
+                Err(loss.into())
+            }
             _ => Ok(()),
         }
     }
