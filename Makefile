@@ -4,7 +4,7 @@ SHELL := bash
 ROCKSDB_VERSION := 11.8.1
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/coppice
 
-# Compiling RocksDB takes over 20 minutes on 2 cores, so conda-forge's build stands in for it where
+# Compiling RocksDB takes 10 to 20 minutes on 2 cores, so conda-forge's build stands in for it where
 # micromamba is present. `make MICROMAMBA=` compiles it anyway.
 MICROMAMBA ?= $(shell command -v micromamba)
 ifeq ($(ROCKSDB_LIB_DIR),)
