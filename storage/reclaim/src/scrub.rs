@@ -39,6 +39,9 @@ impl Reclaimer {
                 Ok(segment_count) => {
                     pause = (ROUND / segment_count.max(1)).clamp(PAUSE_MIN, PAUSE_MAX)
                 }
+                Err(ReclaimError::Volume(error)) if error.is_transient() => {
+                    tracing::warn!(%error, "cannot scrub for now")
+                }
                 Err(error) => {
                     tracing::error!(%error, "the scrub found a fault: run `coppice fsck`")
                 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use coppice_network::{Message, Role, Service};
 use coppice_volume::Hosts;
+use futures::TryFutureExt;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -116,10 +117,13 @@ impl Engine {
         }
     }
 
-    /// Asks another host for its [`FrontEnds::failures`], once.
+    /// Asks another host for its [`FrontEnds::failures`], without waiting for it to count as gone.
     pub async fn failed_attachments(&self, host: HostId) -> Result<BTreeMap<u64, String>, Error> {
-        let ask =
-            |engine: Self| async move { engine.forward(host, &Command::FailedAttachments).await };
+        let ask = |engine: Self| async move {
+            let ask = || engine.forward(host, &Command::FailedAttachments);
+            // A busy host may be late once.
+            ask().or_else(|_| ask()).await
+        };
         postcard::from_bytes(&self.complete(ask).await?).map_err(|_| Error::Incompatible)
     }
 

@@ -5,6 +5,7 @@ use coppice_disk::{Reader, Source};
 use coppice_runtime::Weigh;
 
 use super::cache::CachedReader;
+use super::verify::Batch;
 use super::{KeptRanges, Segments, Tier};
 use crate::crypto::SegmentKey;
 use crate::store::Readers;
@@ -43,8 +44,18 @@ impl OpenSegment {
         }
         let Readers { any, each } = &self.readers;
         let others = each.iter().filter(|copy| !Arc::ptr_eq(copy, any));
-        // Behind the cache is the writer too, which alone has what it has not sent yet.
-        others.chain(self.cached.is_some().then_some(any)).cloned().collect()
+        // First, so that it fills again. Behind it is the writer too, which alone has what is unsent.
+        self.cached.is_some().then_some(any).into_iter().chain(others).cloned().collect()
+    }
+
+    /// Whether each chunk that a compacted segment has kept is good in some copy.
+    pub(super) async fn keeps_all_intact(&self) -> Result<bool, LogError> {
+        for batch in Batch::plan(self, &self.kept.as_ref().map_or(Vec::new(), KeptRanges::all))? {
+            if batch.damaged(&batch.gather(self, false).await?).next().is_some() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn read_kept(&self, table_bytes: u32, kept_bytes: u32) -> Result<KeptRanges, LogError> {
