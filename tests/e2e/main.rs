@@ -7,12 +7,18 @@ mod support;
 
 mod api;
 mod attachments;
+mod cluster;
 mod images;
 mod nbd_clients;
 mod power_cut;
 mod roots;
 mod serve;
 mod space;
+mod tcp;
+mod tcp_api;
+mod tcp_nbd;
+mod tcp_nbd_faults;
+mod tokens;
 mod vhost_user;
 mod vm_disks;
 mod vm_exec;

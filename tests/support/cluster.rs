@@ -1,5 +1,6 @@
 //! A cluster of real processes on loopback.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -84,8 +85,12 @@ impl Cluster {
 
     /// What makes `coppice serve` a host of this cluster.
     pub fn serve_arguments(&self) -> Vec<String> {
+        [self.join_arguments(), vec![format!("--listen={}", unused_address().unwrap())]].concat()
+    }
+
+    /// The same, without `--listen`.
+    pub fn join_arguments(&self) -> Vec<String> {
         vec![
-            format!("--listen={}", unused_address().unwrap()),
             format!("--etcd={}", self.etcd.url()),
             format!("--secrets={}", self.secrets().display()),
         ]
@@ -96,9 +101,22 @@ impl Cluster {
     }
 
     pub fn host_with(&self, more_arguments: &[&str]) -> Host {
-        let arguments = self.serve_arguments();
-        let arguments = arguments.iter().map(String::as_str).chain(more_arguments.iter().copied());
-        Host::start_with(&Vec::from_iter(arguments))
+        self.host_at(&unused_address().unwrap().to_string(), more_arguments, BTreeMap::new())
+    }
+
+    pub fn host_at(
+        &self,
+        listen: &str,
+        more_arguments: &[&str],
+        environment: BTreeMap<String, String>,
+    ) -> Host {
+        let join = self.join_arguments();
+        let join = Vec::from_iter(join.iter().map(String::as_str));
+        Host::start_in(
+            "data",
+            &[&join, &["--listen", listen][..], more_arguments].concat(),
+            environment,
+        )
     }
 }
 

@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -74,11 +74,22 @@ impl Host {
     }
 
     pub fn stop_with(&mut self, signal: Signal) {
+        let status = self.end_with(signal);
+        assert!(status.success(), "the host ended with {status}:\n{}", self.log());
+    }
+
+    pub fn end_with(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
         let process = self.process.as_mut().unwrap();
         super::wait_until("the host stops", || process.try_wait().unwrap().is_some());
-        let status = self.process.take().unwrap().wait().unwrap();
-        assert!(status.success(), "the host ended with {status}:\n{}", self.log());
+        self.process.take().unwrap().wait().unwrap()
+    }
+
+    /// Returns once every thread has stopped. SIGCONT wakes it.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let pid = Pid::from_child(self.process.as_ref().unwrap());
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
