@@ -11,10 +11,10 @@ use coppice_log::{LogError, NodeId};
 use coppice_network::{Message, Network, Role};
 use coppice_runtime::Runtime;
 use futures::future::join_all;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex as AsyncMutex, watch};
+use tokio::sync::{Mutex as AsyncMutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::protocol::{Envelope, Refusal, Request};
@@ -84,8 +84,9 @@ pub(crate) struct Nodes {
     pub runtime: Runtime,
     pub catalog: Catalog,
     network: Arc<dyn Network>,
-    /// Watchers are told only when a node goes down or is forgotten.
-    known: watch::Sender<BTreeMap<NodeId, Known>>,
+    known: RwLock<BTreeMap<NodeId, Known>>,
+    /// A node has gone down or been forgotten. Unlike a watch channel, it wakes in a fixed order.
+    loss: Notify,
     /// Keeps an older reading of the registry from following a newer.
     refreshing: AsyncMutex<()>,
     /// Those that the registry was found not to list.
@@ -105,7 +106,8 @@ impl Nodes {
             runtime,
             catalog,
             network,
-            known: watch::Sender::default(),
+            known: RwLock::default(),
+            loss: Notify::new(),
             refreshing: AsyncMutex::default(),
             gone: Mutex::default(),
             room_bytes_min,
@@ -126,7 +128,7 @@ impl Nodes {
         let refreshing = self.refreshing.lock().await;
         let registered = BTreeMap::from_iter(self.catalog.list(&NODES).await?);
         let mut new = Vec::new();
-        self.known.send_if_modified(|known| {
+        self.change(|known| {
             let count = known.len();
             known.retain(|id, _| registered.contains_key(id));
             let has_forgotten = known.len() < count;
@@ -181,8 +183,26 @@ impl Nodes {
         true
     }
 
+    /// `change` returns whether a node is lost.
+    fn change(&self, change: impl FnOnce(&mut BTreeMap<NodeId, Known>) -> bool) {
+        let is_loss = change(&mut self.known.write());
+        if is_loss {
+            self.loss.notify_waiters();
+        }
+    }
+
+    async fn until_down(&self, node: NodeId) {
+        loop {
+            let loss = self.loss.notified();
+            if !self.is_up(node) {
+                return;
+            }
+            loss.await;
+        }
+    }
+
     pub fn update(&self, node: NodeId, change: impl FnOnce(&mut Known)) {
-        self.known.send_if_modified(|known| {
+        self.change(|known| {
             let Some(known) = known.get_mut(&node) else { return false };
             let was_up = known.is_up;
             change(known);
@@ -195,25 +215,25 @@ impl Nodes {
     }
 
     pub fn get(&self, node: NodeId) -> Option<Known> {
-        self.known.borrow().get(&node).cloned()
+        self.known.read().get(&node).cloned()
     }
 
     pub fn all(&self) -> BTreeMap<NodeId, Known> {
-        self.known.borrow().clone()
+        self.known.read().clone()
     }
 
     pub fn is_up(&self, node: NodeId) -> bool {
-        self.known.borrow().get(&node).is_some_and(|known| known.is_up)
+        self.known.read().get(&node).is_some_and(|known| known.is_up)
     }
 
     /// Whether it is up, and is to keep what it has.
     pub fn is_serving(&self, node: NodeId) -> bool {
-        self.known.borrow().get(&node).is_some_and(|known| known.is_up && !known.record.is_draining)
+        self.known.read().get(&node).is_some_and(|known| known.is_up && !known.record.is_draining)
     }
 
     /// A placement may name a node that registered since this host last looked.
     async fn address_of(self: &Arc<Self>, node: NodeId) -> Result<String, CallError> {
-        let address = || self.known.borrow().get(&node).map(|known| known.record.address.clone());
+        let address = || self.known.read().get(&node).map(|known| known.record.address.clone());
         if address().is_none() && !self.gone.lock().contains(&node) {
             Box::pin(self.refresh()).await.map_err(|_| CallError::Unreachable(node))?;
         }
@@ -231,10 +251,9 @@ impl Nodes {
         body: Vec<Bytes>,
     ) -> Result<(T, Vec<Bytes>), CallError> {
         let address = self.address_of(node).await?;
-        let mut known = self.known.subscribe();
         tokio::select! {
             biased;
-            _ = known.wait_for(|known| known.get(&node).is_none_or(|known| !known.is_up)) => {}
+            () = self.until_down(node) => {}
             outcome = self.exchange(node, &address, request, body) => return outcome,
             () = sleep(CALL_TIME_MAX) => {}
         }
@@ -276,7 +295,7 @@ impl Nodes {
     /// One node in each zone outside `taken` that can take a replica, favouring free space.
     pub fn candidates(&self, taken: &BTreeSet<String>) -> Vec<(NodeId, String)> {
         let mut ranked = Vec::new();
-        for (id, Known { record, is_up, available_bytes, .. }) in self.known.borrow().iter() {
+        for (id, Known { record, is_up, available_bytes, .. }) in self.known.read().iter() {
             let room_bytes = available_bytes.unwrap_or(0);
             if *is_up
                 && !record.is_draining

@@ -67,10 +67,7 @@ impl Survey {
     /// Of several replicas together: a record is there if any of them has it intact.
     pub fn merge(replicas: &[&Inspection], member: &Member, from: LogPosition) -> Self {
         let intact = || replicas.iter().flat_map(|replica| &replica.intact);
-        let mut end = member.offset_of(from);
-        while let Some(further) = intact().find(|range| range.contains(&end)) {
-            end = further.end;
-        }
+        let end = Inspection::joint_end(replicas.iter().copied(), member.offset_of(from));
         Self {
             follows: replicas
                 .iter()
@@ -103,6 +100,15 @@ impl Inspection {
     /// Of the last intact record.
     pub fn end(&self) -> u32 {
         self.intact.last().map_or(0, |run| run.end)
+    }
+
+    /// How far, from `start` on, one replica or another has every record intact.
+    pub fn joint_end<'a>(replicas: impl Iterator<Item = &'a Self> + Clone, start: u32) -> u32 {
+        let (runs, mut end) = (replicas.flat_map(|replica| &replica.intact), start);
+        while let Some(further) = runs.clone().find(|run| run.contains(&end)) {
+            end = further.end;
+        }
+        end
     }
 
     pub async fn take(

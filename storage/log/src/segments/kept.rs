@@ -64,6 +64,10 @@ impl KeptRanges {
         (inside && stored.end <= range.end).then(|| offset + (stored.start - range.start))
     }
 
+    pub(crate) fn all(&self) -> Vec<Range<u32>> {
+        self.ranges.iter().map(|(range, _)| range.clone()).collect()
+    }
+
     pub(crate) fn memory_bytes(&self) -> u64 {
         size_of_val(&self.ranges[..]) as u64
     }

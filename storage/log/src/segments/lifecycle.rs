@@ -124,21 +124,6 @@ impl Segments {
         Ok(())
     }
 
-    /// Whether [`Self::repair`] can do anything for this segment.
-    pub fn needs_repair(&self, record: &SegmentRecord) -> bool {
-        record.stored_bytes().is_some_and(|bytes| bytes > 0)
-            && Tier::of(&record.placement) == Tier::Hot
-            && self.hot().can_improve(&record.placement)
-    }
-
-    /// Adds a copy of a sealed segment that is short of one, or moves one off a node that is leaving.
-    pub async fn repair(&self, segment: SegmentId, record: &SegmentRecord) -> Result<(), LogError> {
-        let Some(bytes) = record.stored_bytes() else { return Ok(()) };
-        let permit = Permit::take(self.catalog()).await?;
-        let placement = self.hot().improve(&record.placement, bytes as u32).await?;
-        self.swap(segment, record, &SegmentRecord { placement, ..record.clone() }, permit).await
-    }
-
     /// Deletes segments that nothing reaches, unless one of them has changed since it was seen.
     pub async fn delete(&self, dead: &[(SegmentId, SegmentRecord)]) -> Result<(), LogError> {
         let removal = dead.iter().map(|(segment, record)| SEGMENTS.remove(segment, record));

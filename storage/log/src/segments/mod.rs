@@ -6,6 +6,7 @@ mod kept;
 mod lifecycle;
 mod open;
 mod read;
+mod repair;
 mod space;
 mod verify;
 

@@ -3,6 +3,7 @@
 //! An append is done once it is in this host's memory. One task for each replica sends what that
 //! replica lacks, so a flush is one round trip and one sync, and a slow replica delays nobody.
 
+mod checksums;
 mod state;
 mod watch;
 
@@ -96,16 +97,19 @@ impl Replication {
             (slot.synced < state.wanted).then_some(Some((slot.grant, batch)))
         };
         let Some((grant, batch)) = self.until(work).await else { return false };
-        let body =
-            if self.nodes.is_up(replica.node) { self.read(batch.clone()).await.ok() } else { None };
-        let Some(body) = body.filter(|body| total_bytes(body) == batch.len()) else {
+        let body = match self.nodes.is_up(replica.node) {
+            true => self.read_to_send(&batch).await,
+            false => None,
+        };
+        let Some(body) = body else {
             sleep(RETRY_INTERVAL).await;
             return true;
         };
+        let end = batch.start + total_bytes(&body) as u32;
         let request = Request::Append { file: replica.file, grant, offset: batch.start };
         match self.nodes.call_with_body::<u64>(replica.node, request, body).await {
             Ok((available_bytes, _)) => {
-                self.change_slot(replica, |slot| slot.synced = batch.end);
+                self.change_slot(replica, |slot| slot.synced = end);
                 self.nodes
                     .update(replica.node, |known| known.available_bytes = Some(available_bytes));
             }
@@ -119,6 +123,33 @@ impl Replication {
             }
         }
         true
+    }
+
+    /// The front of `batch`, from memory or else from a replica that has it undamaged.
+    async fn read_to_send(&self, batch: &Range<u32>) -> Option<Vec<Bytes>> {
+        let (checksums, (sent, recent), holders) = {
+            let state = self.state.borrow();
+            let (sent, recent) = state.split(batch.clone());
+            if sent.is_empty() {
+                return Some(recent);
+            }
+            let checksums = state.checksums.around(batch);
+            let parts = state.split(checksums.range());
+            let holders = state.holders(parts.0.end);
+            (checksums, parts, holders)
+        };
+        let span =
+            Span { offset: sent.start.into(), length: sent.len() as u32, source: Source::Cache };
+        for holder in self.nodes.by_nearness(holders) {
+            let Ok(pieces) = self.nodes.read(&[holder], span, true).await else { continue };
+            let bytes = Bytes::from([pieces, recent.clone()].concat().concat());
+            let end = checksums.good_until(&bytes).min(batch.end);
+            if end > batch.start {
+                let good = (batch.start - sent.start) as usize..(end - sent.start) as usize;
+                return Some(vec![bytes.slice(good)]);
+            }
+        }
+        None
     }
 
     fn change_slot(&self, replica: Replica, change: impl FnOnce(&mut Slot)) {

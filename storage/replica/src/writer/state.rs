@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use coppice_runtime::{Budget, Reservation};
 
+use super::checksums::Checksums;
 use crate::protocol::Grant;
 use crate::reader::Replica;
 use crate::{COPIES, QUORUM};
@@ -92,6 +93,7 @@ pub(super) struct State {
     /// How many chunks at the front are durable, and paid for by the budget for lagging.
     lagging_count: usize,
     unsent: Vec<Reservation>,
+    pub checksums: Checksums,
     pub is_fenced: bool,
     /// No quorum has made progress for a long time.
     pub is_stalled: bool,
@@ -109,6 +111,7 @@ impl State {
 
     /// Returns whether there is now something to send.
     pub fn append(&mut self, bytes: Bytes, memory: Reservation, slack: &Slack) -> bool {
+        self.checksums.append(&bytes);
         let chunk = Chunk { offset: self.length, bytes, _memory: memory };
         self.length = chunk.end();
         let may_wait = self.length - self.wanted < UNSENT_BYTES_MAX;

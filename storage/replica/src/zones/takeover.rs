@@ -39,7 +39,7 @@ impl Zones {
             let mut ending =
                 Ending { length, placement: member.record.placement.clone(), is_cut: false };
             if member.is_open() {
-                ending = self.secure(&fenced[index], length).await?;
+                ending = self.secure(&member.record, &fenced[index], length).await?;
                 ending.is_cut = surveys[index].goes_past(length);
             }
             endings.push(ending);
@@ -54,7 +54,7 @@ impl Zones {
     ) -> Result<Ending, LogError> {
         let fenced = self.fence(segment, record).await?;
         let length = fenced.iter().map(|(_, inspection)| inspection.end()).max().unwrap_or(0);
-        self.secure(&fenced, length).await
+        self.secure(record, &fenced, length).await
     }
 
     async fn fence_member(&self, member: &Member) -> Result<Fenced, LogError> {
@@ -78,7 +78,12 @@ impl Zones {
     }
 
     /// Brings the first `length` bytes to two zones.
-    async fn secure(&self, fenced: &Fenced, length: u32) -> Result<Ending, LogError> {
+    async fn secure(
+        &self,
+        record: &SegmentRecord,
+        fenced: &Fenced,
+        length: u32,
+    ) -> Result<Ending, LogError> {
         let is_whole = |inspection: &Inspection| {
             inspection.intact.first().is_some_and(|run| run.start == 0 && run.end >= length)
         };
@@ -91,6 +96,11 @@ impl Zones {
             let (node, _) =
                 target.ok_or_else(|| unavailable("no second zone can take a replica"))?;
             kept.push(self.copy(&pieces(fenced, length), node).await?);
+        }
+        if Inspection::joint_end(fenced.iter().map(|(_, inspection)| inspection), 0) < length {
+            // A replica that did not answer may have what is damaged in those that did.
+            let is_silent = |replica: &Replica| fenced.iter().all(|(other, _)| other != replica);
+            kept.extend(Replica::all(&record.placement).into_iter().filter(is_silent));
         }
         Ok(Ending {
             length,

@@ -14,7 +14,7 @@ use crate::world::{Crash, Fault, Weather};
 #[derive(Clone, Copy)]
 struct Doom {
     zone: usize,
-    /// Or else damages them. Repair copies damage, so the two together could reach every copy.
+    /// Or else damages them. Both at once could reach two zones' copies, as repair copies damage.
     wipes_disks: bool,
 }
 

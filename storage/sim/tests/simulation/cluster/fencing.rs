@@ -134,13 +134,30 @@ fn a_deposed_owner_takes_a_segment_that_is_gone_for_a_fence_and_not_for_damage()
         // Leaves the owner with a segment to seal.
         let _sealing = cluster.network.trap_commit("segment/");
         owner.engine.gc().await.unwrap();
-        owner.process.set_frozen(true);
+        let estranged = estrange(&cluster, 1).await;
         store(&take_over(&heir, "disk").await, 2).await;
         heir.engine.gc().await.unwrap();
-        // Its checks of its claims pass over a volume on which a command runs.
-        let (disk, label) = (named("disk"), named("later"));
-        let thaw = async { owner.process.set_frozen(false) };
-        join(owner.engine.checkpoint(&disk, &label), thaw).await.0.unwrap();
+        drop(estranged);
+        owner.engine.checkpoint(&named("disk"), &named("later")).await.unwrap();
+    });
+}
+
+#[test]
+fn a_takeover_waits_while_only_the_replica_that_lags_answers() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let (owner, heir) = (cluster.host(1), cluster.host(0));
+        let old = on(&owner, written(&owner, "disk")).await;
+        wait(1).await;
+        let _lagging = cut(&cluster, 1, Machine::Node(2));
+        on(&owner, store(&old, 2)).await;
+        cluster.wipe_host(1);
+        (0..2).for_each(|node| cluster.crash_node(node, Crash::Power));
+        cluster.add_node(3, "spare".into()).await;
+        heir.engine.attach(&named("disk"), "early", false).await.map(drop).unwrap_err();
+        cluster.restart_node(1).await;
+        wait(2).await;
+        assert_eq!(read(&take_over(&heir, "disk").await, 0..1).await.unwrap(), [2]);
     });
 }
 

@@ -27,6 +27,7 @@ fn a_deposed_owner_whose_data_is_reclaimed_reports_a_fence_and_not_damage() {
     cluster.live(async {
         let (owner, heir) = (cluster.host(1), cluster.host(0));
         let old = written(&owner, "disk").await;
+        wait(1).await;
         owner.process.set_frozen(true);
         store(&take_over(&heir, "disk").await, 2).await;
         heir.engine.gc().await.unwrap();
@@ -60,6 +61,7 @@ fn a_damaged_cache_of_writes_that_no_node_has_yet_is_filled_again() {
     let cluster = cluster(3);
     cluster.live(async {
         let device = written(&cluster.host(0), "disk").await;
+        wait(1).await;
         fill(&device, 1..2, 2).await;
         assert_eq!(read(&device, 0..1).await.unwrap(), [1]);
         cluster.damage_cache(0);

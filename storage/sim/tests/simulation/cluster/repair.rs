@@ -1,10 +1,10 @@
 use coppice_device::{BlockDevice, Write};
 use coppice_sim::world::Crash;
-use coppice_sim::world::cluster::{Machine, Traffic};
+use coppice_sim::world::cluster::{Cluster, Machine, Traffic};
 use futures::future::join;
 
 use super::{cluster, cut, store, take_over, wait, written};
-use crate::rig::{BLOCK, assert_sound, checkpoint, contents, fill, read};
+use crate::rig::{BLOCK, assert_sound, checkpoint, contents, create, fill, read};
 
 #[test]
 fn open_segments_at_rest_outlive_every_zone_in_turn() {
@@ -108,6 +108,65 @@ fn small_writes_and_a_second_outage_during_a_repair_lose_nothing() {
         cluster.wipe_node(2);
         let heir = take_over(&cluster.host(1), "disk").await;
         assert_eq!(read(&heir, 0..32).await.unwrap(), [[2; 16], [1; 16]].as_flattened());
+    });
+}
+
+/// Damages the oldest segment on the first node, and has the other two fall silent for a while,
+/// with a spare node in each of their zones.
+async fn outlast_damage(cluster: &Cluster) {
+    wait(1).await;
+    let (_, record) = cluster.segments().await.remove(0);
+    let disk = cluster.node(0).disk;
+    disk.damage(record.placement[0].file, 2000..2001, |bytes| bytes[0] ^= 1);
+    for node in [1, 2] {
+        cluster.crash_node(node, Crash::Process);
+        cluster.add_node(node + 3, format!("spare-{node}")).await;
+    }
+    wait(50).await;
+    for node in [1, 2] {
+        cluster.restart_node(node).await;
+    }
+    wait(10).await;
+    cluster.wipe_host(0);
+    assert_eq!(contents(&cluster.host(1).engine, "disk").await.unwrap()[0], 1);
+}
+
+#[test]
+fn copies_of_a_damaged_replica_never_replace_the_good_ones() {
+    // The segment is open, sealed, or compacted.
+    for (is_sealed, write_count) in [(false, 0), (true, 0), (true, 3)] {
+        let cluster = cluster(3);
+        cluster.live(async {
+            let owner = cluster.host(0);
+            let device = written(&owner, "disk").await;
+            for _ in 0..write_count {
+                store(&device, 1).await;
+            }
+            if is_sealed {
+                owner.engine.gc().await.unwrap();
+            }
+            outlast_damage(&cluster).await;
+        });
+    }
+}
+
+#[test]
+fn a_takeover_keeps_the_silent_replica_if_the_others_are_damaged_or_short() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let (owner, heir) = (cluster.host(0), cluster.host(1));
+        let (_, device) = create(&owner.engine, "disk", 32).await;
+        fill(&device, 0..1, 1).await;
+        let _lagging = cut(&cluster, 0, Machine::Node(1));
+        checkpoint(&owner.engine, "disk@start").await;
+        cluster.wipe_host(0);
+        let (segment, _) = cluster.segments().await.remove(0);
+        cluster.node(0).disk.damage(segment.0, 2000..2001, |bytes| bytes[0] ^= 1);
+        cluster.crash_node(2, Crash::Process);
+        let new = take_over(&heir, "disk").await;
+        cluster.restart_node(2).await;
+        wait(1).await;
+        assert_eq!(read(&new, 0..1).await.unwrap(), [1]);
     });
 }
 
