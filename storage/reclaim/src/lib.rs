@@ -18,8 +18,8 @@ mod usage;
 use std::sync::Arc;
 
 use coppice_catalog::Catalog;
-use coppice_log::SegmentId;
-use coppice_volume::Volumes;
+use coppice_log::{LogError, SegmentId};
+use coppice_volume::{VolumeError, Volumes};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 pub use clean::GcReport;
@@ -55,6 +55,16 @@ impl Reclaimer {
 
     /// Brings the counts up to date with the catalog.
     async fn census(&self) -> Result<CensusGuard, ReclaimError> {
+        match self.try_census().await {
+            // Another host that leads may have reclaimed a root while this one was counting it.
+            Err(ReclaimError::Volume(VolumeError::Log(LogError::Gone(_)))) => {
+                self.try_census().await
+            }
+            counted => counted,
+        }
+    }
+
+    async fn try_census(&self) -> Result<CensusGuard, ReclaimError> {
         let mut slot = self.census.clone().lock_owned().await;
         let catalog = self.volumes.segments().catalog();
         let revision = catalog.revision().await?;

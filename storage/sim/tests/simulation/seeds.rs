@@ -1,5 +1,5 @@
 use coppice_sim::world::Fault;
-use coppice_sim::{Mode, run_seeds, trace_seed};
+use coppice_sim::{Mode, run_seed, run_seeds, trace_seed};
 
 #[test]
 fn quick_seeds_break_no_promise() {
@@ -45,6 +45,11 @@ fn quick_cluster_seeds_break_no_promise() {
     {
         assert!(totals.get(group, name) >= 3, "too few {group} `{name}`:\n{totals}");
     }
+}
+
+#[test]
+fn a_deposed_reclaimer_whose_roots_are_reclaimed_counts_again() {
+    run_seed(Mode::Cluster, 4123).unwrap();
 }
 
 #[test]
