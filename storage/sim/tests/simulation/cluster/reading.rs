@@ -61,7 +61,8 @@ fn a_damaged_cache_of_writes_that_no_node_has_yet_is_filled_again() {
     let cluster = cluster(3);
     cluster.live(async {
         let device = written(&cluster.host(0), "disk").await;
-        wait(1).await;
+        // Between two of the ticks at which the writer sends what has waited.
+        tokio::time::sleep(std::time::Duration::from_millis(1050)).await;
         fill(&device, 1..2, 2).await;
         assert_eq!(read(&device, 0..1).await.unwrap(), [1]);
         cluster.damage_cache(0);
