@@ -28,8 +28,8 @@ use crate::reader::{Replica, ReplicaReader};
 use crate::writer::{ReplicatedWriter, Replication, Slack, Slot};
 use crate::{COPIES, QUORUM};
 
-/// How long the last node is waited for once enough have answered.
-const GRACE: Duration = Duration::from_millis(250);
+/// How long a new segment waits for its third replica.
+const CREATE_GRACE: Duration = Duration::from_millis(250);
 
 pub struct Zones {
     nodes: Arc<Nodes>,
@@ -71,6 +71,7 @@ impl Zones {
 async fn most_of<T>(
     calls: impl IntoIterator<Item = impl Future<Output = Result<T, CallError>>>,
     enough: usize,
+    grace: Duration,
 ) -> Result<Vec<T>, LogError> {
     let mut calls = FuturesUnordered::from_iter(calls);
     let (mut successes, mut failure) = (Vec::new(), None);
@@ -91,7 +92,7 @@ async fn most_of<T>(
             successes.extend(outcome);
         }
     };
-    _ = timeout(GRACE, rest).await;
+    _ = timeout(grace, rest).await;
     Ok(successes)
 }
 
@@ -122,9 +123,12 @@ impl SegmentStore for Zones {
                 self.nodes.call(node, Request::Create { file }).await?,
             ))
         };
-        let slots =
-            most_of(Vec::from_iter(candidates.into_iter().take(COPIES).map(create)), QUORUM)
-                .await?;
+        let slots = most_of(
+            Vec::from_iter(candidates.into_iter().take(COPIES).map(create)),
+            QUORUM,
+            CREATE_GRACE,
+        )
+        .await?;
         let segment = listing.as_ref().map(|listing| listing.segment);
         let writer =
             ReplicatedWriter::start(self.nodes.clone(), self.slack.clone(), slots, listing);

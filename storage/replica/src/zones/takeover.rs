@@ -1,6 +1,7 @@
 //! Ending the open segments of a writer that may still be running.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use coppice_log::recovery::{Ending, Inspection, Member, Survey, join};
 use coppice_log::{LogError, LogPosition, SegmentId, SegmentRecord};
@@ -12,6 +13,9 @@ use crate::QUORUM;
 use crate::nodes::unavailable;
 use crate::protocol::Request;
 use crate::reader::Replica;
+
+/// A node that is up is heard out: it alone may tell a damaged last record from a torn one.
+const FENCE_GRACE: Duration = Duration::from_secs(10);
 
 type Fenced = Vec<(Replica, Inspection)>;
 
@@ -74,7 +78,7 @@ impl Zones {
             let request = Request::Fence { file: replica.file, segment, salt: record.salt };
             Ok((replica, self.nodes.call(replica.node, request).await?))
         };
-        most_of(Vec::from_iter(replicas.into_iter().map(fence)), enough).await
+        most_of(Vec::from_iter(replicas.into_iter().map(fence)), enough, FENCE_GRACE).await
     }
 
     /// Brings the first `length` bytes to two zones.
