@@ -166,7 +166,7 @@ pub fn moving(bench: &Bench) -> Result<Vec<Row>> {
         match how {
             0 => drop(owner.run(&["detach", "disk"])),
             1 => owner.kill(),
-            _ => owner.signal(rustix::process::Signal::STOP),
+            _ => owner.freeze(),
         }
         let time = first_read(&heir)?;
         heir.run(&["detach", "disk"]);

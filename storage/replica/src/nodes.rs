@@ -164,7 +164,7 @@ impl Nodes {
     }
 
     /// Returns whether the node is still registered.
-    async fn ping(&self, node: NodeId) -> bool {
+    pub async fn ping(&self, node: NodeId) -> bool {
         let Some(Known { record, .. }) = self.get(node) else { return false };
         let began = Instant::now();
         match timeout(

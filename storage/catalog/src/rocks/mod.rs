@@ -19,6 +19,9 @@ use ballast::Ballast;
 use recovery::SyncedNote;
 
 const WRITE_BUFFER_BYTES: usize = 2 << 20;
+/// RocksDB stops at its first failed write, so it is not taken to the end of the disk.
+const ROOM_TO_COMMIT_BYTES: u64 = 256 << 10;
+const ROOM_TO_OPEN_BYTES: u64 = 3 << 20;
 
 pub struct RocksStore {
     database: Arc<Database>,
@@ -81,7 +84,7 @@ impl Database {
             let mut open = self.open.write();
             if open.is_none() {
                 // Opening writes out what the journal holds.
-                self.ballast.lock().make_room()?;
+                self.ballast.lock().make_room(ROOM_TO_OPEN_BYTES)?;
                 *open = Some(recovery::open(&options(), &self.path)?);
             }
         }
@@ -101,7 +104,7 @@ impl Database {
 
     fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {
         let synced_note = self.writer.lock();
-        self.ballast.lock().make_room()?;
+        self.ballast.lock().make_room(ROOM_TO_COMMIT_BYTES)?;
         let handle = self.handle()?;
         for (key, expected) in &transaction.conditions {
             if handle.get_pinned(key)?.as_deref() != expected.as_deref() {

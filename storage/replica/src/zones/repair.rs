@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use coppice_log::{Location, LogError, NodeId, SegmentRecord};
+use futures::future::join_all;
 
 use super::Zones;
 use crate::nodes::{Known, unavailable};
@@ -109,7 +110,8 @@ impl Zones {
             let named =
                 nodes.iter().find(|(id, record)| id.to_string() == node || record.address == node);
             let (id, old) = named.ok_or_else(|| RegistryError::NoSuchNode(node.to_owned()))?;
-            // A node that is down may be gone for good.
+            // A node that is down may be gone for good, and may have gone only just now.
+            join_all(Vec::from_iter(nodes.iter().map(|(id, _)| self.nodes.ping(*id)))).await;
             let others = nodes.iter().filter(|(other, record)| {
                 other != id && !record.is_draining && self.nodes.is_up(*other)
             });
