@@ -49,11 +49,14 @@ pub fn gc_of_sparse_survivors(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// Nobody calls `gc` here, and the writer never pauses.
-pub fn sustained_overwrites(bench: &Bench) -> Result<Vec<Row>> {
+pub fn sustained_overwrites(bench: &Bench, block_bytes: u64, depth: u64) -> Result<Vec<Row>> {
     let size_bytes = bench.scaled(GIB);
-    let blocks = size_bytes / (4 * KIB);
-    let overwrites =
-        |seed, requests| Load { seed, ..Load::random_writes(size_bytes, requests, 32) };
+    let blocks = size_bytes / block_bytes;
+    let overwrites = |seed, requests| Load {
+        seed,
+        block_bytes,
+        ..Load::random_writes(size_bytes, requests, depth)
+    };
     let rate = |socket: &[_], load| Ok(Protocol::Nbd.run(socket, load)?.requests_per_second);
     let start_full = |name: &str| -> Result<_> {
         let host = Host::start(bench, name, None)?;
@@ -95,7 +98,7 @@ pub fn sustained_overwrites(bench: &Bench) -> Result<Vec<Row>> {
         writer.join().map_err(|_| anyhow!("the writer panicked"))?
     })?;
     let written_bytes = host.process.disk_written_bytes()? - written_before;
-    let speed = "4 KiB overwrites of 10 × the volume, IOPS";
+    let speed = &format!("{} KiB overwrites of 10 × the volume, IOPS", block_bytes / KIB);
     let (live, asked) = (mebibytes(size_bytes), mebibytes(load.total_bytes()));
     Ok(vec![
         Row::new(speed, sustained, ("when just filled", fresh), Target::AtLeast(0.7)),

@@ -16,7 +16,7 @@ mod writer;
 pub use crypto::{KeyId, MasterKey, Salt};
 pub use error::LogError;
 pub use extent::{CHUNK_BYTES, Extent, LogPosition, SegmentId, Span};
-pub use segments::{KeptRanges, Priority, SegmentLimits, Segments, Stores, Tier, Verified};
+pub use segments::{KeptRanges, Pace, Priority, SegmentLimits, Segments, Stores, Tier, Verified};
 pub use tables::{
     LOGS, Location, LogEntry, LogId, NodeId, SEGMENTS, SegmentRecord, SegmentState, Site,
 };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coppice_log::SegmentId;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::clean::Effort;
 use crate::{ReclaimError, Reclaimer};
@@ -44,7 +44,7 @@ impl Reclaimer {
         };
         let (mut pause, mut last_complaint) = (LOOK_INTERVAL, None);
         loop {
-            sleep(pause).await;
+            _ = timeout(pause, self.volumes.segments().pace().spent()).await;
             pause = match self.look(&mut watch).await {
                 Ok(pause) => pause,
                 Err(error) => {
@@ -65,7 +65,8 @@ impl Reclaimer {
         }
         let segments = self.volumes.segments();
         let revision = segments.catalog().revision().await?;
-        let changed = watch.revision.replace(revision) != Some(revision);
+        let changed =
+            watch.revision.replace(revision) != Some(revision) || segments.pace().holds_writers();
         if changed {
             (watch.changed_at, watch.is_tidy) = (Instant::now(), false);
         } else if watch.is_tidy || watch.changed_at.elapsed() < QUIET {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState, Tier};
+use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState, Segments, Tier};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -42,8 +42,8 @@ struct Plan {
     abandoned: Vec<(SegmentId, SegmentRecord)>,
     /// Emptiest first.
     sparse: Vec<Candidate>,
-    /// Whether the cleaner has fallen so far behind that it takes no rests.
-    is_behind: bool,
+    live_bytes: u64,
+    waste_bytes: u64,
 }
 
 struct Candidate {
@@ -102,13 +102,28 @@ impl Plan {
         plan.sparse.sort_by_key(|candidate| std::cmp::Reverse(candidate.waste_permille()));
         let live_bytes = census.counts.live_bytes();
         let mut waste_bytes: u64 = plan.sparse.iter().map(|candidate| candidate.waste_bytes).sum();
-        plan.is_behind = waste_bytes > live_bytes / 2;
+        (plan.live_bytes, plan.waste_bytes) = (live_bytes, waste_bytes);
         plan.sparse.retain(|candidate| {
-            let pressed = effort == Effort::Thorough || waste_bytes > live_bytes * 2 / 5;
+            let pressed = effort == Effort::Thorough || waste_bytes > live_bytes * 9 / 20;
             waste_bytes -= candidate.waste_bytes;
             candidate.moves() || candidate.waste_permille() >= if pressed { 125 } else { 750 }
         });
         plan
+    }
+
+    /// Lets waste grow a little past what the cleaner aims for, and no further.
+    fn set_pace(&self, segments: &Segments) {
+        let segment_bytes = u64::from(segments.limits().segment_bytes);
+        let is_binding = self.waste_bytes > segment_bytes.max(self.live_bytes / 4);
+        let credit_bytes =
+            (self.live_bytes * 11 / 20 + segment_bytes / 4) as i64 - self.waste_bytes as i64;
+        let least_bytes = if is_binding { i64::MIN } else { 2 * segment_bytes as i64 };
+        segments.pace().set(credit_bytes.max(least_bytes), is_binding);
+    }
+
+    /// Whether the cleaner may rest between segments.
+    fn is_leisurely(&self, segments: &Segments) -> bool {
+        self.waste_bytes <= self.live_bytes / 2 && !segments.pace().holds_writers()
     }
 }
 
@@ -144,6 +159,7 @@ impl Reclaimer {
         };
         let segments = self.volumes.segments();
         let mut round = Round::default();
+        plan.set_pace(segments);
         // First, or a dead snapshot that someone tries to fold would look damaged.
         segments.catalog().commit_each(survey.garbage.clone()).await?;
         for dead in plan.dead.chunks(SEGMENTS_PER_DELETION) {
@@ -160,14 +176,17 @@ impl Reclaimer {
         for candidate in &plan.sparse {
             let step_began = Instant::now();
             match self.compact(candidate).await {
-                Ok(freed_bytes) => round.freed_bytes += freed_bytes,
+                Ok(freed_bytes) => {
+                    round.freed_bytes += freed_bytes;
+                    segments.pace().earn(freed_bytes);
+                }
                 // Each of the others would wait as long to fail the same way.
                 Err(ReclaimError::Volume(error)) if error.is_transient() => {
                     return Err(error.into());
                 }
                 Err(error) => round.failure = round.failure.or(Some(error)),
             }
-            if effort != Effort::Thorough && !plan.is_behind {
+            if effort != Effort::Thorough && plan.is_leisurely(segments) {
                 sleep(step_began.elapsed()).await;
             }
             if effort != Effort::Thorough && began.elapsed() >= PACED_ROUND {

@@ -5,6 +5,7 @@ mod compact;
 mod kept;
 mod lifecycle;
 mod open;
+mod pace;
 mod read;
 mod repair;
 mod space;
@@ -23,6 +24,7 @@ pub use compact::Tier;
 pub use kept::KeptRanges;
 pub(crate) use lifecycle::NewSegment;
 use open::OpenSegment;
+pub use pace::Pace;
 use space::Allowance;
 pub use space::Priority;
 pub use verify::Verified;
@@ -64,6 +66,7 @@ struct Shared {
     limits: SegmentLimits,
     queue: Budget,
     allowance: Allowance,
+    pace: Pace,
     open: Cache<SegmentId, OpenSegment>,
 }
 
@@ -77,6 +80,7 @@ impl Segments {
     ) -> Self {
         Self(Arc::new(Shared {
             allowance: Allowance::new(hot.clone(), limits.reserve_bytes),
+            pace: Pace::default(),
             queue: Budget::new(limits.queue_bytes),
             open: coppice_runtime::cache(limits.open_bytes, 4 * open::DESCRIPTOR_WEIGHT_BYTES),
             cache: cache.map(|disk| ReadCache::new(disk, limits.cache_bytes, runtime.clone())),
@@ -99,6 +103,10 @@ impl Segments {
 
     pub fn limits(&self) -> &SegmentLimits {
         &self.0.limits
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.0.pace
     }
 
     pub fn has_cold_store(&self) -> bool {

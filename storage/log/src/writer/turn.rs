@@ -78,6 +78,9 @@ impl<'a> Turn<'a> {
         let draft = Draft::new(description, payload);
         let record_bytes = draft.stored_bytes();
         segments.allowance().take(record_bytes as u64, priority)?;
+        if priority == Priority::Data {
+            segments.pace().spend(record_bytes as u64);
+        }
         while !self.has_room(record_bytes as u32)? {
             Box::pin(self.roll()).await?;
         }

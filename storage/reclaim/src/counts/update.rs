@@ -4,6 +4,7 @@
 //! the node is judged, so a node that one root drops and another takes up is never taken for dead.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 
 use coppice_catalog::Transaction;
 use coppice_log::Extent;
@@ -148,8 +149,8 @@ fn adjust(frontier: &mut Frontier, subtree: &Subtree<u64>, by: i64) {
 }
 
 fn add(net: &mut NetChanges, extent: Extent, by: i64) {
-    let total = net.remove(&extent).unwrap_or(0) + by;
-    if total != 0 {
-        net.insert(extent, total);
+    match net.entry(extent) {
+        Entry::Occupied(entry) if *entry.get() + by == 0 => _ = entry.remove(),
+        entry => *entry.or_insert(0) += by,
     }
 }

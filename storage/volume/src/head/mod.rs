@@ -93,8 +93,12 @@ impl Head {
         Ok(self.check()?)
     }
 
-    /// Gives a writer its turn, once the unfolded log is within its bounds.
+    /// Gives a writer its turn, once waste and the unfolded log are within their bounds.
     pub async fn admit_writer(self: &Arc<Self>) -> Result<Turn<'_>, VolumeError> {
+        if self.context.segments.pace().holds_writers() {
+            let segments = self.context.segments.clone();
+            self.context.runtime().complete(async move { segments.pace().wait().await }).await;
+        }
         if self.is_overloaded() {
             let head = self.clone();
             self.context.runtime().complete(async move { head.relieve().await }).await?;
