@@ -1,4 +1,5 @@
 //! The stores of this crate against the contract.
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use std::sync::Arc;
 
