@@ -83,7 +83,7 @@ impl Trial<'_> {
                 _ = host.process.run(host.engine.delete(&found.reference, true)).await;
             }
             self.reclaim().await;
-            match (self.cluster.file_count(), self.cluster.segments().await) {
+            match (self.cluster.file_count().await, self.cluster.segments().await) {
                 (0, segments) if segments.is_empty() => Ok(()),
                 (files, segments) => Err(format!("{files} files are left of {segments:?}")),
             }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coppice_catalog::Catalog;
+use coppice_catalog::{Catalog, Table};
 use coppice_engine::Limits;
 use coppice_log::{NodeId, SEGMENTS, SegmentId, SegmentRecord};
 
@@ -106,9 +106,13 @@ impl Cluster {
         })
     }
 
-    /// In the cold store and on all nodes.
-    pub fn file_count(&self) -> u64 {
-        let disks = (0..self.node_count()).map(|index| self.node(index).disk);
+    /// In the cold store and on the cluster's nodes. One that was drained and has left is not among them.
+    pub async fn file_count(&self) -> u64 {
+        let registered = self.catalog_rows().list(&Table::<NodeId, ()>::new("node")).await;
+        let registered = registered.expect("rows never fail");
+        let nodes = (0..self.node_count()).map(|index| self.node(index));
+        let disks =
+            nodes.filter(|node| registered.contains(&(node.id(), ()))).map(|node| node.disk);
         disks.chain(self.cold.clone()).map(|disk| disk.footprint().files).sum()
     }
 }
