@@ -23,6 +23,17 @@ pub enum Error {
     TooSmall { needed_bytes: u64 },
     #[error("a root disk must be smaller than 16 TiB: give a smaller --size")]
     TooLarge,
+    #[error(
+        "there is no file or directory {0:?}: check the path, or write docker://NAME to pull an \
+         image from a registry"
+    )]
+    Absent(PathBuf),
+    #[error("{0:?} is no container image, so it has no tags or platforms: give only its path")]
+    NoChoice(PathBuf),
+    #[error(transparent)]
+    Container(#[from] crate::oci::ContainerError),
+    #[error(transparent)]
+    Registry(#[from] crate::registry::RegistryError),
     #[error("the receiver of the image stopped taking it")]
     Stopped,
 }
@@ -62,6 +73,10 @@ pub enum EntryError {
 impl Error {
     pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| Self::Read(path.to_owned(), error)
+    }
+
+    pub(crate) fn damaged(archive: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| Self::Archive(archive.to_owned(), error)
     }
 
     pub(crate) fn entry(path: &[u8]) -> impl Fn(EntryError) -> Self {

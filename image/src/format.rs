@@ -73,7 +73,7 @@ impl<'a> Format<'a> {
             return Ok(Self::Tar(stream));
         }
         let decoder = decompress(&head, stream).map_err(Error::reading(path))?;
-        if let Some((tool, stream)) = decoder {
+        if let (Some(tool), stream) = decoder {
             let (head, stream) = peek(stream).map_err(Error::reading(path))?;
             if archive::is_header(&head) {
                 return Ok(Self::Tar(stream));
@@ -99,6 +99,12 @@ impl<'a> Format<'a> {
     }
 }
 
+/// A stream that is known to hold a tar file, decompressed if need be.
+pub fn open_tar<'a>(stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (head, stream) = peek(BufReader::with_capacity(READ_BUFFER_BYTES, stream))?;
+    if archive::is_header(&head) { Ok(stream) } else { Ok(decompress(&head, stream)?.1) }
+}
+
 /// A stream's first bytes, and the stream with them put back.
 fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
     let mut head = Vec::new();
@@ -106,11 +112,12 @@ fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, Box<dyn Read + '
     Ok((head.clone(), Box::new(Cursor::new(head).chain(stream))))
 }
 
-/// Each decoder reads on through concatenated streams, which parallel compressors write.
+/// The stream's contents, and the tool that they were compressed with, if any. Each decoder reads on
+/// through concatenated streams, which parallel compressors write.
 fn decompress<'a>(
     head: &[u8],
     stream: Box<dyn Read + 'a>,
-) -> io::Result<Option<(&'static str, impl Read + 'a)>> {
+) -> io::Result<(Option<&'static str>, Box<dyn Read + 'a>)> {
     let (tool, decoder): (_, Box<dyn Read>) = match head {
         [0x1f, 0x8b, 8, ..] => ("gzip", Box::new(flate2::read::MultiGzDecoder::new(stream))),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
@@ -121,9 +128,9 @@ fn decompress<'a>(
             decoder.window_log_max(ZSTD_WINDOW_LOG_MAX)?;
             ("zstd", Box::new(decoder))
         }
-        _ => return Ok(None),
+        _ => return Ok((None, stream)),
     };
-    Ok(Some((tool, BufReader::with_capacity(READ_BUFFER_BYTES, decoder))))
+    Ok((Some(tool), Box::new(BufReader::with_capacity(READ_BUFFER_BYTES, decoder))))
 }
 
 fn refuse_vm_format(path: &Path, sector: &[u8], formats: &[(usize, &[u8], &str)]) -> Result<()> {
@@ -133,19 +140,6 @@ fn refuse_vm_format(path: &Path, sector: &[u8], formats: &[(usize, &[u8], &str)]
     };
     let command = format!("qemu-img convert -f {name} -O raw {} disk.raw", quote(path));
     Err(convert_first(path, &format!("a {name} image"), &command))
-}
-
-/// `has` says whether the source has a given name at its top.
-pub fn refuse_container_image(path: &Path, has: impl Fn(&str) -> bool) -> Result<()> {
-    let format = if has("manifest.json") && (has("repositories") || has("blobs")) {
-        "a `docker save` archive"
-    } else if has("oci-layout") && has("index.json") {
-        "an OCI image layout"
-    } else {
-        return Ok(());
-    };
-    let way_out = "import the root that `docker export` or `umoci unpack` makes of it";
-    Err(unsupported(path, format, way_out))
 }
 
 /// Cloud images and OVA files are tar files that hold a disk and no directory.

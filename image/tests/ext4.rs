@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use coppice_image::{Error, Image};
+use coppice_image::{Error, Image, Options};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tar::{Builder, EntryType, Header};
@@ -69,7 +69,7 @@ impl Disk {
     }
 
     fn of(source: &Path, size_bytes: Option<u64>) -> Result<Self, Error> {
-        let image = Image::open(source, size_bytes, &|_| {})?;
+        let image = Image::open(source, &Options { size_bytes, ..Options::default() }, &|_| {})?;
         let mut disk = Self { file: NamedTempFile::new().unwrap(), data_bytes: 0 };
         disk.file.as_file().set_len(image.size_bytes()).unwrap();
         image.emit(&mut |offset, data| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use coppice_access::{Credentials, Token, TokenId};
 pub use coppice_engine::{
-    Description, FsckReport, GcReport, HostId, Label, Reference, Status, Usage, VolumeName,
+    Description, FsckReport, GcReport, HostId, ImageId, Label, Reference, Status, Usage, VolumeName,
 };
 pub use error::{ApiError, Code, ErrorBody};
 use serde::{Deserialize, Serialize};
@@ -127,7 +127,15 @@ pub struct BranchRequest {
     pub name: VolumeName,
 }
 
-/// For resize and import.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImportRequest {
+    pub size_bytes: u64,
+    /// The container image that the volume holds.
+    pub image_id: Option<ImageId>,
+}
+
+/// For resize.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SizeRequest {

@@ -48,16 +48,9 @@ pub enum ClientCommand {
         #[arg(long, value_parser = size::parse_sectors)]
         size: u64,
     },
-    /// Make a volume from a raw disk image, or an ext4 root disk from a directory or tar file
-    Import {
-        #[arg(value_name = "VOL")]
-        name: VolumeName,
-        /// A tar file may be compressed with gzip, zstd or xz; `-` reads one from standard input
-        source: PathBuf,
-        /// The volume's size [default: the image's size, or the root's with room to work]
-        #[arg(long, value_parser = size::parse_sectors)]
-        size: Option<u64>,
-    },
+    /// Make a volume from a raw disk image, or an ext4 root disk from a directory, tar file or
+    /// container image
+    Import(super::import::ImportOptions),
     /// Write a sparse raw image
     Export {
         #[arg(value_name = "REF")]

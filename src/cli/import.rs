@@ -1,24 +1,39 @@
 //! Reads a source here, with the user's own rights, and streams it to the host.
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
 
-use coppice_image::Image;
+use coppice_image::{Image, Options, Platform, Step};
 use tokio::sync::mpsc;
 
-use super::CliError;
 use super::output::{Measure, progress};
-use crate::api::{ApiError, Code, Description, Reference, VolumeName, frames};
+use super::{CliError, size};
+use crate::api::{ApiError, Code, Description, ImportRequest, Reference, VolumeName, frames};
 use crate::client::{Client, ClientError, Piece};
 
 const PIECES_QUEUED_MAX: usize = 4;
 const _: () = assert!(coppice_image::PIECE_BYTES_MAX <= frames::PAYLOAD_BYTES_MAX);
 
-pub async fn run(
-    client: &mut Client,
-    name: &VolumeName,
-    source: &Path,
-    size_bytes: Option<u64>,
-) -> Result<Description, CliError> {
+#[derive(clap::Args)]
+pub struct ImportOptions {
+    #[arg(value_name = "VOL")]
+    name: VolumeName,
+    /// A path; `-` for a tar file on standard input; PATH:TAG for one image of an OCI layout or
+    /// `docker save` archive; or docker://NAME[:TAG] for a registry
+    source: PathBuf,
+    /// The volume's size [default: the image's size, or the root's with room to work]
+    #[arg(long, value_parser = size::parse_sectors)]
+    size: Option<u64>,
+    /// Of a container image, such as linux/arm64 [default: this machine's]
+    #[arg(long)]
+    platform: Option<Platform>,
+    /// Speak to a registry without TLS, credentials included
+    #[arg(long)]
+    plain_http: bool,
+}
+
+pub async fn run(client: &mut Client, options: ImportOptions) -> Result<Description, CliError> {
+    let ImportOptions { name, source, size, platform, plain_http } = options;
     // The host checks this too, but only after the source has been read, which can take long.
     match client.info(&Reference { volume: name.clone(), label: None }).await {
         Ok(_) => {
@@ -30,12 +45,17 @@ pub async fn run(
         }
         Err(_) => {}
     }
-    let source = if source == "-" { Path::new("/dev/stdin") } else { source };
-    let reading = progress("reading", Measure::Bytes);
-    let image = Image::open(source, size_bytes, &|bytes| reading.inc(bytes))?;
-    drop(reading);
+    let options = Options { size_bytes: size, platform, plain_http };
+    let opened = tokio::task::spawn_blocking(move || open(&source, &options)).await;
+    let image = opened.map_err(|panic| CliError::System(panic.into()))??;
+    let image_id = image.identity().and_then(|identity| identity.to_owned().try_into().ok());
+    let request = ImportRequest { size_bytes: image.size_bytes(), image_id };
+    if request.image_id.is_some()
+        && let Some(shared) = client.reuse(&name, &request).await?
+    {
+        return Ok(shared);
+    }
 
-    let size_bytes = image.size_bytes();
     let bar = progress("importing", Measure::BytesOf(image.data_bytes()));
     let (sender, mut receiver) = mpsc::channel(PIECES_QUEUED_MAX);
     let sent = bar.clone();
@@ -56,9 +76,24 @@ pub async fn run(
             Err(error) => Err(CliError::from(error)),
         }
     };
-    let upload = async { Ok(client.import(name, size_bytes, pieces).await?) };
+    let upload = async { Ok(client.import(&name, &request, pieces).await?) };
     // A source that fails is the cause; the host would only say that the image was cut off.
     let imported = tokio::try_join!(biased; read, upload);
     bar.finish_and_clear();
     Ok(imported?.1)
+}
+
+fn open(source: &Path, options: &Options) -> Result<Image, coppice_image::Error> {
+    let source = if source == "-" { Path::new("/dev/stdin") } else { source };
+    let bar = RefCell::new(progress("reading", Measure::Bytes));
+    Image::open(source, options, &|step| match step {
+        Step::Read(bytes) => bar.borrow().inc(bytes),
+        Step::Layer { number, count, size_bytes } => {
+            bar.borrow().finish_and_clear();
+            bar.replace(progress(
+                format!("layer {number} of {count}"),
+                Measure::BytesOf(size_bytes),
+            ));
+        }
+    })
 }

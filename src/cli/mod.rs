@@ -78,8 +78,8 @@ async fn run_client(
             let volume = client.create(name, size).await?;
             output.show(&volume, report::sized("created", &volume))?;
         }
-        ClientCommand::Import { name, source, size } => {
-            let volume = import::run(client, &name, &source, size).await?;
+        ClientCommand::Import(options) => {
+            let volume = import::run(client, options).await?;
             output.show(&volume, report::sized("imported", &volume))?;
         }
         ClientCommand::Export { reference, file } => {

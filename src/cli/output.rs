@@ -1,5 +1,6 @@
 //! Results on standard output, and progress on standard error.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
@@ -49,7 +50,7 @@ pub enum Measure {
 }
 
 /// A progress line that only a terminal sees, and that goes away on drop.
-pub fn progress(message: &'static str, measure: Measure) -> ProgressBar {
+pub fn progress(message: impl Into<Cow<'static, str>>, measure: Measure) -> ProgressBar {
     if !io::stderr().is_terminal() {
         return ProgressBar::hidden();
     }

@@ -54,7 +54,7 @@ impl Client {
     pub async fn import(
         &mut self,
         name: &VolumeName,
-        size_bytes: u64,
+        import: &api::ImportRequest,
         pieces: impl Stream<Item = Piece> + Send + 'static,
     ) -> Result<Description> {
         let encode = |piece| match piece {
@@ -64,9 +64,17 @@ impl Client {
             Piece::End => vec![frames::end()],
         };
         let chunks = pieces.map(encode).flat_map(stream::iter).map(io::Result::Ok);
-        let path = format!("/v1/volumes/{name}/image?{}", query(api::SizeRequest { size_bytes })?);
+        let path = format!("/v1/volumes/{name}/image?{}", query(import)?);
         let request = request(Method::PUT, &path, frames::CONTENT_TYPE, Body::from_stream(chunks))?;
         read_json(self.send(request).await?).await
+    }
+
+    pub async fn reuse(
+        &mut self,
+        name: &VolumeName,
+        import: &api::ImportRequest,
+    ) -> Result<Option<Description>> {
+        self.post(&format!("/v1/volumes/{name}/reuse"), import).await
     }
 
     pub async fn export(&mut self, reference: &Reference) -> Result<Export> {

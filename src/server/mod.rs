@@ -25,6 +25,7 @@ pub fn router(host: Host, door: Door) -> Router {
         .route("/v1/volumes/{reference}/resize", post(volumes::resize))
         .route("/v1/volumes/{reference}/attachments", post(volumes::attach).delete(volumes::detach))
         .route("/v1/volumes/{reference}/image", get(streams::export).put(streams::import))
+        .route("/v1/volumes/{reference}/reuse", post(streams::reuse))
         .route("/v1/volumes/{reference}/diff/{other}", get(streams::diff))
         .route("/v1/gc", post(volumes::gc))
         .route("/v1/fsck", post(volumes::fsck))

@@ -30,13 +30,31 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 pub async fn import(
     State(host): State<Host>,
     name: Path<VolumeName>,
-    request: Query<api::SizeRequest>,
+    request: Query<api::ImportRequest>,
     body: Body,
 ) -> Reply<Description> {
     let mut body = body.into_data_stream();
-    let imported = import_from(&host, &name, request.size_bytes, &mut body).await;
+    let imported = import_from(&host, &name, &request, &mut body).await;
     discard(body);
     imported.map(Json)
+}
+
+/// Gives null, having made nothing, unless an earlier import of the image is there to share.
+pub async fn reuse(
+    State(host): State<Host>,
+    name: Path<VolumeName>,
+    Json(request): Json<api::ImportRequest>,
+) -> Reply<Option<Description>> {
+    reuse_for(&host, &name, &request).await.map(Json)
+}
+
+async fn reuse_for(
+    host: &Host,
+    name: &VolumeName,
+    request: &api::ImportRequest,
+) -> Result<Option<Description>, ApiError> {
+    let Some(image) = &request.image_id else { return Ok(None) };
+    Ok(host.engine().reuse_image(name, image, request.size_bytes).await?)
 }
 
 /// Hanging up on a client that is still sending would give it a broken pipe, not our reply.
@@ -49,10 +67,10 @@ pub fn discard(mut body: BodyDataStream) {
 async fn import_from(
     host: &Host,
     name: &VolumeName,
-    size_bytes: u64,
+    request: &api::ImportRequest,
     body: &mut BodyDataStream,
 ) -> Result<Description, ApiError> {
-    let staged = host.engine().stage(name, size_bytes).await?;
+    let staged = host.engine().stage(name, request.size_bytes).await?;
     let fill = host.transfer(async {
         let frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
         let batches = stream::try_unfold(frames, |mut frames| async {
@@ -63,7 +81,11 @@ async fn import_from(
         batches.try_for_each_concurrent(WRITES_IN_FLIGHT, write).await
     });
     match fill.await {
-        Ok(()) => Ok(staged.commit().await?),
+        // Another import of the same image may have finished meanwhile.
+        Ok(()) => match reuse_for(host, name, request).await? {
+            Some(shared) => Ok(shared),
+            None => Ok(staged.commit_as(request.image_id.as_ref()).await?),
+        },
         Err(error) => {
             if let Err(error) = staged.abort().await {
                 tracing::warn!(%name, %error, "cannot discard a failed import before a restart");

@@ -73,9 +73,7 @@ fn what_is_packed_is_never_taken_for_a_disk() {
     let host = Host::start();
     host.shell(
         "head -c 64K /dev/urandom > disk.raw; touch empty
-         for tool in gzip xz zstd bzip2; do $tool -c disk.raw > $tool; done; tar -cJf cloud disk.raw
-         mkdir -p oci/blobs docker; touch oci/{oci-layout,index.json} docker/{manifest.json,repositories}
-         tar -C oci -cf oci.tar .; tar -C docker -czf docker.tar .",
+         for tool in gzip xz zstd bzip2; do $tool -c disk.raw > $tool; done; tar -cJf cloud disk.raw",
     );
     for (source, named) in [
         ("gzip", "gzip -dc"),
@@ -84,9 +82,6 @@ fn what_is_packed_is_never_taken_for_a_disk() {
         ("bzip2", "bunzip2"),
         ("cloud", "disk.raw"),
         ("empty", "is empty"),
-        ("oci", "OCI image"),
-        ("oci.tar", "OCI image"),
-        ("docker.tar", "docker save"),
     ] {
         assert_contains(&host.fail(&["import", "disk", source]), named);
     }

@@ -8,6 +8,7 @@ mod support;
 mod api;
 mod attachments;
 mod cluster;
+mod containers;
 mod images;
 mod nbd_clients;
 mod power_cut;

@@ -40,7 +40,7 @@ fn describe(host: &Host, root: &Path, time: &str, attributes: &str) -> String {
 }
 
 /// Exports the volume, checks its file system, and mounts it.
-fn mount(host: &Host, name: &str) -> LoopMount {
+pub fn mount(host: &Host, name: &str) -> LoopMount {
     let image = host.path(&format!("{name}.img"));
     host.run(&["export", name, image.to_str().unwrap()]);
     let report = support::run(host.tool("e2fsck").arg("-fn").arg(&image));

@@ -31,6 +31,7 @@ pub struct Members<R> {
     payload: io::Take<R>,
     padding_bytes: u64,
     global_records: Records,
+    is_end_optional: bool,
 }
 
 pub fn is_header(block: &[u8]) -> bool {
@@ -44,7 +45,13 @@ pub fn is_header(block: &[u8]) -> bool {
 
 impl<R: Read> Members<R> {
     pub fn new(stream: R) -> Self {
-        Self { payload: stream.take(0), padding_bytes: 0, global_records: Records::default() }
+        let (payload, global_records) = (stream.take(0), Records::default());
+        Self { payload, padding_bytes: 0, global_records, is_end_optional: false }
+    }
+
+    /// For a stream that a digest vouches for. Some image builders leave out the closing blocks.
+    pub fn with_optional_end(self) -> Self {
+        Self { is_end_optional: true, ..self }
     }
 
     pub fn payload(&mut self) -> &mut io::Take<R> {
@@ -92,7 +99,11 @@ impl<R: Read> Members<R> {
         self.payload.set_limit(self.payload.limit() + self.padding_bytes);
         io::copy(&mut self.payload, &mut io::sink())?;
         let mut header = Header::new_old();
-        self.payload.get_mut().read_exact(header.as_mut_bytes())?;
+        let (first, others) = header.as_mut_bytes().split_at_mut(1);
+        if self.payload.get_mut().read(first)? == 0 && self.is_end_optional {
+            return Ok(None);
+        }
+        self.payload.get_mut().read_exact(others)?;
         if is_header(header.as_bytes()) {
             return Ok(Some(header));
         }

@@ -3,6 +3,7 @@
 //! Paths are resolved inside the tree as under `chroot`, so `..` and symbolic links cannot lead out.
 //! Entries are applied one after another, and a later one replaces an earlier one.
 
+mod contents;
 mod directory;
 
 use std::collections::BTreeMap;
@@ -120,6 +121,33 @@ impl Root {
         let (parent, name) = self.resolve(path)?;
         self.link(parent, name.ok_or(EntryError::ReplacesParent)?, target);
         Ok(())
+    }
+
+    /// Removes one name of a directory, or all. As in an overlay mount, no link is followed: a layer
+    /// that turns a link into a directory must not empty what the link led to.
+    pub fn remove(&mut self, directory: &[&[u8]], name: Option<&[u8]>) {
+        let mut ancestors = vec![Self::TOP];
+        for &step in directory {
+            match step {
+                b"" | b"." => {}
+                b".." => ancestors.truncate(1.max(ancestors.len() - 1)),
+                _ => match self.child(ancestors[ancestors.len() - 1], step) {
+                    Some(child) => ancestors.push(child),
+                    None => return,
+                },
+            }
+        }
+        if let Kind::Directory(entries) = &mut self[ancestors[ancestors.len() - 1]].kind {
+            match name {
+                Some(name) => drop(entries.remove(name)),
+                None => entries.clear(),
+            }
+        }
+    }
+
+    /// Makes whichever directories of `path` are missing.
+    pub fn make_directories(&mut self, path: &[u8]) -> Result<(), EntryError> {
+        self.resolve(&[path, b"/.."].concat()).map(drop)
     }
 
     /// `e2fsck` expects it.

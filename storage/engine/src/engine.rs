@@ -111,6 +111,21 @@ impl Engine {
             .await?)
     }
 
+    /// A volume that shares all with an earlier import of the image at this size, if one is kept.
+    pub async fn reuse_image(
+        &self,
+        name: &VolumeName,
+        image: &crate::ImageId,
+        size_bytes: u64,
+    ) -> Result<Option<Description>, Error> {
+        let (name, image) = (name.clone(), image.clone());
+        Ok(self
+            .complete(|engine| async move {
+                engine.0.volumes.reuse_image(&name, &image, size_bytes).await
+            })
+            .await?)
+    }
+
     pub async fn checkpoint(&self, name: &VolumeName, label: &Label) -> Result<Description, Error> {
         self.command(Command::Checkpoint(name.clone(), label.clone())).await
     }

@@ -142,7 +142,9 @@ fn kind_of(error: &VolumeError) -> ErrorKind {
         | VolumeError::Displaced(_)
         | VolumeError::OwnedElsewhere(_)
         | VolumeError::HasCheckpoints(_) => ErrorKind::InUse,
-        VolumeError::BadSize(_) | VolumeError::Shrink { .. } => ErrorKind::Invalid,
+        VolumeError::BadSize(_) | VolumeError::ReservedLabel(_) | VolumeError::Shrink { .. } => {
+            ErrorKind::Invalid
+        }
         VolumeError::Log(LogError::NoSpace) => ErrorKind::NoSpace,
         VolumeError::WritesLost(_)
         | VolumeError::MissingSnapshot(_)

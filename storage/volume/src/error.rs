@@ -20,6 +20,8 @@ pub enum VolumeError {
     EndpointTaken(String),
     #[error("`{0}` has checkpoints: delete them first, or add --with-checkpoints")]
     HasCheckpoints(VolumeName),
+    #[error("only `import` makes a checkpoint with a label like {0}: choose another")]
+    ReservedLabel(crate::Label),
     #[error("a volume's size must be from 1 byte to {} TiB, not {} bytes", SIZE_BYTES_MAX >> 40, .0)]
     BadSize(u64),
     #[error("`{name}` has {size_bytes} bytes and can only grow: give a larger size")]

@@ -12,6 +12,9 @@ impl Volumes {
         name: &VolumeName,
         label: &Label,
     ) -> Result<Description, VolumeError> {
+        if label.marks_image() {
+            return Err(VolumeError::ReservedLabel(label.clone()));
+        }
         self.refuse_after_loss(&name.head()).await?;
         let created_unix_ms = self.context.runtime().unix_millis();
         let record = |state| CheckpointRecord { state, created_unix_ms };

@@ -6,7 +6,7 @@ use coppice_catalog::Transaction;
 use coppice_device::SECTOR_BYTES;
 use coppice_log::{LogError, LogPosition};
 
-use super::{Description, Locked, Volumes};
+use super::{Description, ImageId, Locked, Volumes};
 use crate::head::{Head, Purpose};
 use crate::tables::{
     CHECKPOINTS, CLAIMS, Claim, HOLDS, NAMES, STAGED, Shape, SnapshotId, State, VOLUMES, VolumeId,
@@ -161,7 +161,7 @@ impl Volumes {
         delete = delete
             .and(CLAIMS.require(&id, &claim))
             .and(self.displace_attachments(id, |_| true).await?);
-        if !with_checkpoints && !self.catalog().list_under(&CHECKPOINTS, &id).await?.is_empty() {
+        if !with_checkpoints && self.has_named_checkpoints(id).await? {
             return Err(VolumeError::HasCheckpoints(name.clone()));
         }
         let removed = self
@@ -201,7 +201,12 @@ impl Staged {
     }
 
     /// Makes the volume durable and gives it its name.
-    pub async fn commit(mut self) -> Result<Description, VolumeError> {
+    pub async fn commit(self) -> Result<Description, VolumeError> {
+        self.commit_as(None).await
+    }
+
+    /// The same, for a volume that may hold a container image.
+    pub async fn commit_as(mut self, image: Option<&ImageId>) -> Result<Description, VolumeError> {
         let (volumes, id) = (&self.abandon.volumes, self.head.id);
         // Upkeep would otherwise find the head retired, and take the claim for a new one.
         let _locked = volumes.lock(id).await;
@@ -210,6 +215,7 @@ impl Staged {
         let claim = self.head.claim;
         self.head.retire().await?;
         let name = NAMES.insert(&record.name, &id).and(STAGED.remove(&id, &volumes.hosts().me()));
+        let name = name.and(image.iter().map(|image| image.mark(id, &record)).collect());
         if !volumes
             .catalog()
             .commit(name.and(CLAIMS.replace(&id, &claim, &claim.passed_to(None))))

@@ -7,6 +7,7 @@
 mod attach;
 mod describe;
 mod history;
+mod images;
 mod lifecycle;
 mod pin;
 mod upkeep;
@@ -25,6 +26,7 @@ use crate::weak_map::WeakMap;
 use crate::{BlockRun, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
 pub use attach::Attachment;
 pub use describe::Description;
+pub use images::ImageId;
 pub use lifecycle::{SIZE_BYTES_MAX, Staged};
 pub use pin::{Changes, PinTicket, Pinned};
 pub use upkeep::Unsettled;

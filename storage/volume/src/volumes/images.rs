@@ -1,0 +1,91 @@
+//! Imports of one container image share their data.
+//!
+//! Each such volume starts with a checkpoint whose label names the image, and a later import starts
+//! from any of those. So what is kept for sharing shows in `list`, and goes with its last volume.
+
+use coppice_catalog::Transaction;
+use serde::{Deserialize, Serialize};
+
+use super::{Description, Volumes};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, VolumeId, VolumeRecord};
+use crate::{Label, VolumeError, VolumeName};
+
+const LABEL_PREFIX: &str = "image-";
+/// 160 bits, which nobody can make two images agree in.
+const LABEL_DIGITS: usize = 40;
+const ID_DIGITS: usize = 64;
+
+/// The SHA-256 of an image's configuration, which its importer has checked the content against.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ImageId(String);
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+impl TryFrom<String> for ImageId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        is_hex(&text, ID_DIGITS).then_some(Self(text)).ok_or("give 64 lowercase hexadecimal digits")
+    }
+}
+
+impl ImageId {
+    fn label(&self) -> Label {
+        Label(format!("{LABEL_PREFIX}{}", &self.0[..LABEL_DIGITS]))
+    }
+
+    /// Says that a volume which is about to appear holds this image.
+    pub(super) fn mark(&self, id: VolumeId, volume: &VolumeRecord) -> Transaction {
+        let record =
+            CheckpointRecord { state: volume.base, created_unix_ms: volume.created_unix_ms };
+        CHECKPOINTS.put(&(id, self.label()), &record)
+    }
+}
+
+impl Label {
+    /// Whoever could make such a checkpoint could pass off any data as an image.
+    pub(super) fn marks_image(&self) -> bool {
+        self.0.strip_prefix(LABEL_PREFIX).is_some_and(|rest| is_hex(rest, LABEL_DIGITS))
+    }
+}
+
+impl Volumes {
+    pub async fn reuse_image(
+        &self,
+        name: &VolumeName,
+        image: &ImageId,
+        size_bytes: u64,
+    ) -> Result<Option<Description>, VolumeError> {
+        let label = image.label();
+        for earlier in self.list().await? {
+            if earlier.reference.label.as_ref() != Some(&label) || earlier.size_bytes != size_bytes
+            {
+                continue;
+            }
+            let (id, holder) = (VolumeId(earlier.volume_id), &earlier.reference.volume);
+            let (checkpoint, exists) = match self.find_checkpoint(id, holder, &label).await {
+                Err(VolumeError::NotFound(_)) => continue,
+                found => found?,
+            };
+            let new = self.new_volume(name).await?;
+            let record = new.record(checkpoint.state, None);
+            let insert = exists.and(new.insert(&record)).and(image.mark(new.id, &record));
+            if self.catalog().commit(insert).await? {
+                return Ok(Some(Description::of_volume(new.id, record)));
+            }
+            if self.resolve(name).await.is_ok() {
+                return Err(new.name_taken());
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether it has any that someone asked for.
+    pub(super) async fn has_named_checkpoints(&self, id: VolumeId) -> Result<bool, VolumeError> {
+        let checkpoints = self.catalog().list_under(&CHECKPOINTS, &id).await?;
+        Ok(checkpoints.iter().any(|(label, _)| !label.marks_image()))
+    }
+}
