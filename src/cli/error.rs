@@ -14,6 +14,8 @@ pub enum CliError {
     #[error(transparent)]
     Image(#[from] coppice_image::Error),
     #[error(transparent)]
+    Name(#[from] coppice_engine::NameError),
+    #[error(transparent)]
     Sandbox(#[from] coppice_vm::Error),
     #[error("the command printed over {0}, so it was killed: run it without --json")]
     CaptureFull(String),

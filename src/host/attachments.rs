@@ -5,7 +5,7 @@ mod leases;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use coppice_engine::{Engine, ErrorKind, VolumeError};
+use coppice_engine::{BlockVolume, Engine, ErrorKind, VolumeError};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
@@ -28,6 +28,14 @@ pub struct Attachments {
 
 /// A reference and an attachment's id.
 type Key = (Reference, u64);
+
+/// Whom an attachment serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum User {
+    Client,
+    /// It looks after the guest that may be paused on the volume.
+    Sandbox,
+}
 
 struct Entry {
     record: coppice_engine::Attachment,
@@ -79,10 +87,21 @@ impl Attachments {
         .collect()
     }
 
+    /// What is served at `socket`, unless that has failed.
+    pub fn device(&self, reference: &Reference, socket: &Path) -> Result<BlockVolume, ApiError> {
+        let device = |entry: &Entry| match &entry.front_end {
+            Ok(front_end) => entry.failure().map_or(Ok(front_end.volume.clone()), Err),
+            Err(error) => Err(error.clone()),
+        };
+        let found = self.select(reference, |it| (it.endpoint.socket == socket).then(|| device(it)));
+        found.into_iter().next().unwrap_or(Err(VolumeError::Displaced(reference.clone()).into()))
+    }
+
     pub async fn attach(
         &self,
         reference: &Reference,
         request: api::AttachRequest,
+        user: User,
     ) -> Result<api::Attachment, ApiError> {
         let _turn = self.turn().await?;
         let endpoint =
@@ -105,8 +124,13 @@ impl Attachments {
         }
         let (record, volume) =
             self.engine.attach(reference, &endpoint.to_string(), read_only).await?;
-        let front_end =
-            FrontEnd::start(&self.engine, reference, endpoint.protocol, listener, volume);
+        let front_end = async {
+            if !read_only && user == User::Client {
+                crate::vm::admit_writer(&self.engine, &reference.volume, &volume).await?;
+            }
+            FrontEnd::start(&self.engine, reference, endpoint.protocol, listener, volume)
+        };
+        let front_end = front_end.await;
         let failure = front_end.as_ref().err().cloned();
         let entry = Entry { record, endpoint, front_end };
         let (key, attachment) = (entry.key(), entry.describe());

@@ -5,6 +5,7 @@ mod endpoint;
 mod listener;
 mod options;
 mod peers;
+mod root_disk;
 mod serve;
 
 use std::path::{Path, PathBuf};
@@ -140,7 +141,7 @@ impl Host {
         if !request.read_only {
             self.let_tcp_writer_leave(reference).await?;
         }
-        self.0.attachments.attach(reference, request).await
+        self.0.attachments.attach(reference, request, attachments::User::Client).await
     }
 
     /// Ends the attachment at `socket`, or all of the reference's, on whichever hosts they are.

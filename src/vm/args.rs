@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::builder::{
     OsStringValueParser, PathBufValueParser, PossibleValuesParser, TypedValueParser,
 };
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, value_parser};
+use coppice_engine::NameError;
 use coppice_vm::{Accelerator, Settings};
 
-use super::api::STOP_TIMEOUT_SECONDS;
-use crate::api::VolumeName;
+use super::api::{COPIES_MAX, STOP_TIMEOUT_SECONDS};
+use super::terminal;
+use crate::api::{Reference, VolumeName};
 use crate::cli::size;
 
 #[derive(Subcommand)]
@@ -25,17 +27,28 @@ pub enum Command {
     Exec {
         #[arg(value_name = "VOL")]
         volume: VolumeName,
-        /// The command's working directory
-        #[arg(short, long, value_name = "DIR", default_value = "/")]
-        workdir: OsString,
-        /// Set an environment variable (repeatable)
-        #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable())]
-        env: Vec<OsString>,
-        /// The program and its arguments; no shell reads them
-        #[arg(required = true, last = true)]
-        command: Vec<OsString>,
+        #[command(flatten)]
+        options: ExecOptions,
     },
-    /// End a sandbox's processes, unmount its root and release the volume
+    /// Store a sandbox's memory with its disk, and end its microVM
+    Pause {
+        #[arg(value_name = "VOL")]
+        volume: VolumeName,
+    },
+    /// Bring back the processes of a paused sandbox
+    Resume {
+        #[arg(value_name = "VOL")]
+        volume: VolumeName,
+    },
+    /// Start copies of a running or paused sandbox, memory included
+    Fork {
+        /// A sandbox, or a checkpoint of a paused one
+        #[arg(value_name = "REF")]
+        source: Reference,
+        #[command(flatten)]
+        copies: Copies,
+    },
+    /// End a sandbox's processes, unmount its root and release the volume; or discard a paused one
     Stop {
         #[arg(value_name = "VOL")]
         volume: VolumeName,
@@ -44,7 +57,65 @@ pub enum Command {
         timeout: u16,
     },
     /// List the running sandboxes
-    List,
+    List {
+        /// List the paused ones too, which takes a look into every volume
+        #[arg(short, long)]
+        all: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct ExecOptions {
+    /// The command's working directory [default: the image's, or /]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<OsString>,
+    /// Set an environment variable (repeatable)
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable())]
+    env: Vec<OsString>,
+    /// Whom to run as, by name or number [default: the image's user, or root]
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<OsString>,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// Pass on standard input, which is always done; so `-it` works as with docker
+    #[arg(short, long)]
+    interactive: bool,
+    /// The program and its arguments; no shell reads them
+    #[arg(required = true, last = true)]
+    command: Vec<OsString>,
+}
+
+impl From<ExecOptions> for coppice_vm::Command {
+    fn from(options: ExecOptions) -> Self {
+        let kind = std::env::var("TERM").unwrap_or("xterm".into());
+        let kind = options.tty.then(|| format!("TERM={kind}").into());
+        Self {
+            directory: options.workdir.unwrap_or_default(),
+            environment: kind.into_iter().chain(options.env).collect(),
+            user: options.user.unwrap_or_default(),
+            terminal: options.tty.then(terminal::window),
+            arguments: options.command,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Copies {
+    /// The new volume of each copy
+    #[arg(value_name = "NEW", required = true)]
+    names: Vec<VolumeName>,
+    /// Make N copies, named NEW-1 to NEW-N
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=COPIES_MAX.into()))]
+    count: Option<u16>,
+}
+
+impl Copies {
+    pub fn names(self) -> Result<Vec<VolumeName>, NameError> {
+        let Some(count) = self.count else { return Ok(self.names) };
+        let numbered = |name| (1..=count).map(move |number| format!("{name}-{number}").parse());
+        self.names.iter().flat_map(numbered).collect()
+    }
 }
 
 #[derive(Args)]

@@ -3,10 +3,18 @@
 mod api;
 mod args;
 mod cli;
+mod exec;
+mod life;
+mod pause;
+mod paused;
+mod recovery;
 mod routes;
 mod sandboxes;
+mod terminal;
 
 pub use args::Command;
 pub use cli::run;
+pub use paused::admit_writer;
+pub use recovery::recover;
 pub use routes::routes;
-pub use sandboxes::{Sandboxes, recover};
+pub use sandboxes::Sandboxes;

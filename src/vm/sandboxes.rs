@@ -1,30 +1,26 @@
-//! A sandbox's life on the host.
-//!
-//! Its folder is made before its disk is attached and removed after that is detached, so whatever
-//! step a crash cuts short, the folders tell the next host what to adopt or to release.
+//! The sandboxes of this host.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coppice_vm::{DISK_SOCKET, KvmProbe, Sandbox, Settings};
+use coppice_vm::{DISK_SOCKET, KvmProbe, Sandbox};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
 
 use super::api;
-use crate::api::{ApiError, AttachRequest, Code, Protocol, Reference, VolumeName};
-use crate::host::Host;
+use crate::api::{ApiError, Code, Reference, VolumeName};
 
 const FLUSH_WAIT: Duration = Duration::from_secs(20);
+/// Memories that are saved or loaded at once. Each takes 8 MiB; the others wait their turn.
+const COPIES_MAX: usize = 4;
 
 pub struct Sandboxes {
-    root: PathBuf,
-    probe: KvmProbe,
+    pub(super) root: PathBuf,
+    pub(super) probe: KvmProbe,
+    pub(super) copies: Semaphore,
     entries: Mutex<BTreeMap<VolumeName, Entry>>,
 }
 
@@ -32,8 +28,33 @@ pub struct Sandboxes {
 struct Entry {
     /// The guest, or why it cannot be used.
     sandbox: Result<Arc<Sandbox>, ApiError>,
+    turn: Arc<tokio::sync::Mutex<()>>,
     /// How the release went. Its receivers wake when that is known.
     released: watch::Sender<Result<(), ApiError>>,
+}
+
+/// The sole right to start, save or release one sandbox, and so to use its volume's annex.
+pub(super) type Turn = OwnedMutexGuard<()>;
+
+/// A sandbox that was running when it was looked up.
+pub(super) struct Running {
+    pub sandbox: Arc<Sandbox>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    released: watch::Receiver<Result<(), ApiError>>,
+}
+
+impl Running {
+    /// `None` if the guest has ended by then.
+    pub async fn turn(&self) -> Option<Turn> {
+        let turn = self.turn.clone().lock_owned().await;
+        (!self.sandbox.has_ended()).then_some(turn)
+    }
+
+    /// Returns when the guest has ended and its volume is free.
+    pub async fn released(mut self) -> Result<(), ApiError> {
+        let _ = self.released.changed().await;
+        self.released.borrow().clone()
+    }
 }
 
 impl Sandboxes {
@@ -41,6 +62,7 @@ impl Sandboxes {
         Self {
             root: data_directory.join("sandboxes"),
             probe: KvmProbe::remembering_in(data_directory.join("kvm.json")),
+            copies: Semaphore::new(COPIES_MAX),
             entries: Mutex::default(),
         }
     }
@@ -48,20 +70,28 @@ impl Sandboxes {
     pub(super) fn list(&self) -> Vec<api::Sandbox> {
         let entries = self.entries.lock();
         let running = entries.iter().filter_map(|(volume, entry)| {
-            entry.sandbox.as_ref().ok().map(|sandbox| describe(volume, sandbox))
+            entry.sandbox.as_ref().ok().map(|sandbox| api::Sandbox::running(volume, sandbox))
         });
         running.collect()
     }
 
-    pub(super) fn get(&self, volume: &VolumeName) -> Result<Arc<Sandbox>, ApiError> {
-        self.entries.lock().get(volume).ok_or_else(|| not_running(volume))?.sandbox.clone()
+    /// Fails if there is a sandbox, but it cannot be used.
+    pub(super) fn find(&self, volume: &VolumeName) -> Result<Option<Running>, ApiError> {
+        let entries = self.entries.lock();
+        let Some(Entry { sandbox, turn, released }) = entries.get(volume) else { return Ok(None) };
+        let (turn, released) = (turn.clone(), released.subscribe());
+        Ok(Some(Running { sandbox: sandbox.clone()?, turn, released }))
+    }
+
+    pub(super) fn get(&self, volume: &VolumeName) -> Result<Running, ApiError> {
+        self.find(volume)?.ok_or_else(|| not_running(volume))
     }
 
     /// Has the guest on `volume`, if there is one, write out its file systems. A guest that will
     /// not do so cannot hold up the caller: its disk is consistent anyway, as after a power cut.
     pub async fn flush(&self, volume: &VolumeName) {
-        if let Ok(sandbox) = self.get(volume)
-            && let Err(error) = sandbox.flush(FLUSH_WAIT).await
+        if let Ok(running) = self.get(volume)
+            && let Err(error) = running.sandbox.flush(FLUSH_WAIT).await
         {
             tracing::warn!(%volume, %error, "going on without the guest's unsynced writes");
         }
@@ -73,22 +103,23 @@ impl Sandboxes {
         let is_root_disk = |socket: &Path| {
             socket.canonicalize().is_ok_and(|socket| socket == self.disk_socket(volume))
         };
-        if reference.label.is_none() && self.get(volume).is_ok() && socket.is_none_or(is_root_disk)
-        {
+        let has_guest = self.entries.lock().contains_key(volume);
+        if reference.label.is_none() && has_guest && socket.is_none_or(is_root_disk) {
             return Err(in_use(volume));
         }
         Ok(())
     }
 
-    fn folder(&self, volume: &VolumeName) -> PathBuf {
+    pub(super) fn folder(&self, volume: &VolumeName) -> PathBuf {
         self.root.join(volume.to_string())
     }
 
-    fn disk_socket(&self, volume: &VolumeName) -> PathBuf {
+    pub fn disk_socket(&self, volume: &VolumeName) -> PathBuf {
         self.folder(volume).join(DISK_SOCKET)
     }
 
-    fn reserve(&self, volume: &VolumeName) -> Result<(), ApiError> {
+    /// Takes the name until [`Self::remove`].
+    pub(super) fn reserve(&self, volume: &VolumeName) -> Result<Turn, ApiError> {
         let mut entries = self.entries.lock();
         let slot = match entries.entry(volume.clone()) {
             Occupied(old) => return old.get().sandbox.clone().and(Err(in_use(volume))),
@@ -96,140 +127,33 @@ impl Sandboxes {
         };
         let message = format!("the sandbox {volume} is starting: wait for that to end");
         let sandbox = Err(ApiError::new(Code::InUse, message));
-        slot.insert(Entry { sandbox, released: watch::Sender::new(Ok(())) });
-        Ok(())
+        let entry = Entry { sandbox, turn: Arc::default(), released: watch::Sender::new(Ok(())) };
+        let turn = slot.insert(entry).turn.clone().try_lock_owned();
+        turn.map_err(|error| ApiError::new(Code::Internal, error))
     }
 
-    fn publish(&self, volume: &VolumeName, sandbox: Result<Arc<Sandbox>, ApiError>) {
+    pub(super) fn publish(&self, volume: &VolumeName, sandbox: Result<Arc<Sandbox>, ApiError>) {
         if let Some(entry) = self.entries.lock().get_mut(volume) {
             entry.sandbox = sandbox;
         }
     }
 
-    /// Synced, because the attachment that follows outlasts a power cut.
-    fn make_folder(&self, volume: &VolumeName) -> io::Result<()> {
-        let folder = self.folder(volume);
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        folder.ancestors().skip(1).take(2).try_for_each(|parent| File::open(parent)?.sync_all())
-    }
-}
-
-/// Adopts the guests that outlived the last host, and releases the volumes of those that did not.
-pub async fn recover(host: &Host) -> Result<(), ApiError> {
-    let sandboxes = host.sandboxes();
-    let folders = match fs::read_dir(&sandboxes.root) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        folders => folders.map_err(|error| folder_error(&sandboxes.root, &error))?,
-    };
-    for volume in folders.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
-        sandboxes.reserve(&volume)?;
-        match Sandbox::adopt(&sandboxes.folder(&volume)).await {
-            Ok(Some(sandbox)) => {
-                let sandbox = Arc::new(sandbox);
-                sandboxes.publish(&volume, Ok(sandbox.clone()));
-                supervise(host, volume, sandbox);
-            }
-            Ok(None) => release(host, &volume).await,
-            Err(error) => {
-                tracing::warn!(%volume, %error, "cannot adopt a sandbox");
-                sandboxes.publish(&volume, Err(error.into()));
-            }
+    pub(super) fn remove(&self, volume: &VolumeName, outcome: Result<(), ApiError>) {
+        if let Some(entry) = self.entries.lock().remove(volume) {
+            entry.released.send_modify(|result| *result = outcome);
         }
     }
-    Ok(())
 }
 
-pub async fn start(
-    host: &Host,
-    volume: &VolumeName,
-    settings: &Settings,
-) -> Result<api::Sandbox, ApiError> {
-    host.sandboxes().reserve(volume)?;
-    let booted = boot(host, volume, settings).await;
-    match &booted {
-        Ok(sandbox) => supervise(host, volume.clone(), sandbox.clone()),
-        Err(_) => release(host, volume).await,
-    }
-    booted.map(|sandbox| describe(volume, &sandbox))
-}
-
-/// Tells whether the guest shut down cleanly. Returns when the volume is free.
-pub async fn stop(host: &Host, volume: &VolumeName, patience: Duration) -> Result<bool, ApiError> {
-    let (sandbox, mut released) = match host.sandboxes().entries.lock().get(volume) {
-        Some(entry) => (entry.sandbox.clone()?, entry.released.subscribe()),
-        None => return Err(not_running(volume)),
-    };
-    let clean = sandbox.stop(patience).await;
-    let _ = released.changed().await;
-    released.borrow().clone().map(|()| clean)
-}
-
-/// If it fails, no QEMU is left.
-async fn boot(
-    host: &Host,
-    volume: &VolumeName,
-    settings: &Settings,
-) -> Result<Arc<Sandbox>, ApiError> {
-    let sandboxes = host.sandboxes();
-    let folder = sandboxes.folder(volume);
-    sandboxes.make_folder(volume).map_err(|error| folder_error(&folder, &error))?;
-    let socket = sandboxes.disk_socket(volume);
-    let request = AttachRequest { protocol: Protocol::VhostUser, socket, read_only: false };
-    host.attach(&head(volume), request).await?;
-    let launched = Sandbox::launch(&folder, &volume.to_string(), settings, &sandboxes.probe).await;
-    let sandbox = Arc::new(launched?);
-    sandboxes.publish(volume, Ok(sandbox.clone()));
-    if let Err(error) = host.until_stopped(sandbox.booted()).await {
-        sandbox.stop(Duration::ZERO).await;
-        return Err(error);
-    }
-    Ok(sandbox)
-}
-
-/// Releases the volume when its guest ends, whoever ended it. A stopping host leaves it running.
-fn supervise(host: &Host, volume: VolumeName, sandbox: Arc<Sandbox>) {
-    let host = host.clone();
-    host.tasks().clone().spawn(async move {
-        if let Some(console) = host.stopping().run_until_cancelled(sandbox.ended()).await {
-            tracing::info!(%volume, "a sandbox has ended{console}");
-            release(&host, &volume).await;
-        }
-    });
-}
-
-async fn release(host: &Host, volume: &VolumeName) {
-    let sandboxes = host.sandboxes();
-    let folder = sandboxes.folder(volume);
-    let outcome = match host.detach_here(&head(volume), &sandboxes.disk_socket(volume)).await {
-        Err(error) => Err(error),
-        Ok(()) => fs::remove_dir_all(&folder).map_err(|error| folder_error(&folder, &error)),
-    };
-    if let Err(error) = &outcome {
-        tracing::warn!(%volume, %error, "cannot release a sandbox's volume");
-    }
-    if let Some(entry) = sandboxes.entries.lock().remove(volume) {
-        entry.released.send_modify(|result| *result = outcome);
-    }
-}
-
-fn describe(volume: &VolumeName, sandbox: &Sandbox) -> api::Sandbox {
-    api::Sandbox { volume: volume.clone(), pid: sandbox.pid(), machine: sandbox.machine().clone() }
-}
-
-fn head(volume: &VolumeName) -> Reference {
-    Reference { volume: volume.clone(), label: None }
-}
-
-fn not_running(volume: &VolumeName) -> ApiError {
-    let message = format!("no sandbox runs on {volume}: see `coppice vm list` and `vm start`");
+pub(super) fn not_running(volume: &VolumeName) -> ApiError {
+    let message = format!(
+        "no sandbox runs on {volume} on this host: see `coppice vm list --all`, \
+         then `vm start` or `vm resume`"
+    );
     ApiError::new(Code::NotFound, message)
 }
 
 fn in_use(volume: &VolumeName) -> ApiError {
     let message = format!("a sandbox runs on {volume}: end it with `coppice vm stop {volume}`");
     ApiError::new(Code::InUse, message)
-}
-
-fn folder_error(folder: &Path, error: &io::Error) -> ApiError {
-    ApiError::new(Code::Unavailable, format!("cannot use {}: {error}", folder.display()))
 }

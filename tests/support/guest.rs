@@ -31,7 +31,7 @@ impl Guests {
             busybox --list | grep -vx busybox | xargs -I{{}} ln -s busybox bin/{{}}
             for name in {programs}; do
                 cp "$(which $name)" usr/bin/
-                ldd usr/bin/$name | grep -o ' /[^ ]*\|^\s/[^ ]*' | xargs cp -L --parents -t .
+                ldd usr/bin/${{name##*/}} | grep -o ' /[^ ]*\|^\s/[^ ]*' | xargs cp -L --parents -t .
             done
             "$COPPICE" import {volume} . --size 2G"#
         ));

@@ -7,6 +7,7 @@ mod api;
 mod cluster;
 mod guest;
 mod host;
+mod keeper;
 mod mount;
 mod nbd;
 

@@ -130,10 +130,15 @@ impl Attachments {
             self.end(&key).await?;
         }
         let (record, volume) = self.engine.attach(reference, &stored, false).await?;
-        let front_end = Ok(FrontEnd::for_tcp(volume));
+        let admitted = crate::vm::admit_writer(&self.engine, &reference.volume, &volume).await;
+        let front_end = admitted.clone().map(|()| FrontEnd::for_tcp(volume));
         let entry = Entry { record, endpoint: endpoint.clone(), front_end };
-        self.entries.lock().insert(entry.key(), entry);
-        Ok(())
+        let key = entry.key();
+        self.entries.lock().insert(key.clone(), entry);
+        if admitted.is_err() {
+            self.end(&key).await?;
+        }
+        admitted
     }
 
     /// Ends those that an earlier process left with all their writes.

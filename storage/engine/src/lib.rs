@@ -12,6 +12,7 @@ mod parts;
 pub use cluster::{FrontEnds, HostStatus, Status};
 pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
 pub use coppice_replica::NodeStatus;
+pub use coppice_volume::Annex;
 pub use coppice_volume::{
     Attachment, BlockVolume, Changes, Description, HostId, ImageId, Label, NameError, Origin,
     Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,

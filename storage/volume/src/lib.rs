@@ -16,7 +16,7 @@ pub mod tables;
 mod volumes;
 mod weak_map;
 
-pub use block::{BlockRun, BlockVolume, Edit, Root};
+pub use block::{Annex, BlockRun, BlockVolume, Edit, Root};
 pub use context::VolumeLimits;
 pub use error::VolumeError;
 pub use hosts::{HostId, Hosts, SoleHost};

@@ -27,6 +27,16 @@ pub enum Kind {
     Sync = 9,
     /// Ends every process and unmounts the root. Echoed only if the root was left clean.
     Shutdown = 10,
+    /// Sends the command's process group the signal whose number is the payload's one byte.
+    Signal = 11,
+    /// Gives the command's terminal the [`crate::Window`] in the payload.
+    Resize = 12,
+    /// Freezes all commands. After its echo neither side sends until the host's next frame, so the
+    /// guest can be saved. If that frame comes on a new connection, the commands are kept.
+    Hold = 13,
+    /// Applies the [`crate::Wake`] in the payload and thaws the commands. It follows each `Hello`
+    /// and `Hold`. The answer holds the root's [`crate::IMAGE_FILE`].
+    Wake = 14,
 }
 
 impl Kind {
@@ -34,6 +44,7 @@ impl Kind {
         use Kind::*;
         [Hello, Run, Input, Output, ErrorOutput, Credit, Exit, Kill, Sync, Shutdown]
             .into_iter()
+            .chain([Signal, Resize, Hold, Wake])
             .find(|kind| *kind as u8 == code)
     }
 }

@@ -42,7 +42,8 @@ impl Features {
         } else {
             &[VIRTIO_BLK_F_DISCARD, VIRTIO_BLK_F_WRITE_ZEROES]
         };
-        let protocol = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits();
+        let protocol =
+            (VhostUserVirtioFeatures::PROTOCOL_FEATURES | VhostUserVirtioFeatures::LOG_ALL).bits();
         Self(always.iter().chain(access).fold(protocol, |bits, bit| bits | 1 << bit))
     }
 
@@ -53,6 +54,10 @@ impl Features {
     /// A driver that cannot flush takes every completed write to be durable.
     pub fn writes_through(self) -> bool {
         !self.has(VIRTIO_BLK_F_FLUSH)
+    }
+
+    pub fn logs_dirty_pages(self) -> bool {
+        self.0 & VhostUserVirtioFeatures::LOG_ALL.bits() != 0
     }
 
     /// Whether rings wait for SET_VRING_ENABLE.

@@ -94,8 +94,10 @@ impl<'a, D: BlockDevice> Executor<'a, D> {
 
     async fn perform(&self, operation: Operation) -> Result<u32, Failure> {
         match operation {
-            Operation::Read(transfer) => return self.read(&transfer).await,
-            Operation::GetId(buffer) => return self.identify(&buffer),
+            Operation::Read(transfer) => {
+                return self.filled(&transfer.buffer, self.read(&transfer).await);
+            }
+            Operation::GetId(buffer) => return self.filled(&buffer, self.identify(&buffer)),
             Operation::Write(transfer) => self.write(&[transfer]).await?,
             Operation::Flush => self.check(self.disk.device.flush().await)?,
             Operation::Zero(ranges) => {
@@ -106,6 +108,12 @@ impl<'a, D: BlockDevice> Executor<'a, D> {
             }
         }
         Ok(0)
+    }
+
+    /// Even a request that failed may have filled a part of its buffer.
+    fn filled<T>(&self, buffer: &Scatter, outcome: T) -> T {
+        self.memory.note_written(buffer.segments());
+        outcome
     }
 
     async fn read(&self, transfer: &Transfer) -> Result<u32, Failure> {

@@ -20,6 +20,8 @@ pub(crate) enum Fault {
     MemoryTruncated,
     #[error("the record of requests in flight is not one that this version made: restart the VM")]
     ForeignRecord,
+    #[error("the log of dirty pages must be a whole memfd that is sealed against shrinking")]
+    UnsealedLog,
     #[error("the driver offered descriptor {0}, which is out of range or already in use")]
     BadHead(u16),
     #[error("the front end closed a queue's kick descriptor")]

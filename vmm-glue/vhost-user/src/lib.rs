@@ -10,6 +10,7 @@
 
 mod buffers;
 mod config;
+mod dirty_log;
 mod doorbell;
 mod execute;
 mod fault;

@@ -8,6 +8,7 @@ use vhost::vhost_user::message::VhostUserMemoryRegion;
 use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap, GuestRegionMmap};
 
 use crate::config::MEMORY_REGIONS_MAX;
+use crate::dirty_log::DirtyLog;
 use crate::fault::Fault;
 
 #[derive(Clone, Default)]
@@ -16,9 +17,21 @@ pub(crate) struct Memory {
     regions: Vec<VhostUserMemoryRegion>,
     /// Raised by `sigbus` before it puts zeroes in place of a region that lost its file.
     pub lost: Arc<AtomicBool>,
+    log: Option<DirtyLog>,
 }
 
 impl Memory {
+    pub fn logged_in(&self, log: Option<DirtyLog>) -> Self {
+        Self { log, ..self.clone() }
+    }
+
+    /// Call this after writing to guest memory.
+    pub fn note_written(&self, stretches: impl IntoIterator<Item = (GuestAddress, u32)>) {
+        if let Some(log) = &self.log {
+            stretches.into_iter().for_each(|(address, length)| log.mark(address, length.into()));
+        }
+    }
+
     pub fn add(&mut self, region: VhostUserMemoryRegion, file: File) -> Result<(), Fault> {
         if self.regions.len() == MEMORY_REGIONS_MAX {
             return Err(Fault::TooManyRegions);

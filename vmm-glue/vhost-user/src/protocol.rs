@@ -10,6 +10,7 @@ use vhost::vhost_user::{GpuBackend, Result, VhostUserBackendReqHandlerMut};
 use virtio_bindings::virtio_config::VIRTIO_F_RING_PACKED;
 
 use crate::config::{self, Features, MEMORY_REGIONS_MAX, QUEUE_SIZE_MAX, QUEUES_MAX};
+use crate::dirty_log::DirtyLog;
 use crate::doorbell::{Call, Kick};
 use crate::fault::Fault;
 use crate::in_flight::Records;
@@ -59,7 +60,8 @@ impl<D: BlockDevice> VhostUserBackendReqHandlerMut for Session<D> {
         Ok(VhostUserProtocolFeatures::MQ
             | VhostUserProtocolFeatures::CONFIG
             | VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS
-            | VhostUserProtocolFeatures::INFLIGHT_SHMFD)
+            | VhostUserProtocolFeatures::INFLIGHT_SHMFD
+            | VhostUserProtocolFeatures::LOG_SHMFD)
     }
 
     fn set_protocol_features(&mut self, _: u64) -> Result<()> {
@@ -175,8 +177,9 @@ impl<D: BlockDevice> VhostUserBackendReqHandlerMut for Session<D> {
         not_offered("a device reset")
     }
 
-    fn set_log_base(&mut self, _: &VhostUserLog, _: File) -> Result<()> {
-        not_offered("a log of dirty pages")
+    fn set_log_base(&mut self, shape: &VhostUserLog, file: File) -> Result<()> {
+        let log = DirtyLog::open(shape, file)?;
+        self.set_common(|common| common.log = Some(log))
     }
 
     fn set_device_state_fd(

@@ -65,6 +65,11 @@ impl<'a> Ring<'a> {
         Table { address: GuestAddress(self.queue.desc_table()), entries: self.queue.size().into() }
     }
 
+    /// The part of the ring that we write: flags, index, entries and the event index.
+    pub fn used_part(&self) -> (GuestAddress, u32) {
+        (GuestAddress(self.queue.used_ring()), 6 + 8 * u32::from(self.queue.size()))
+    }
+
     /// The index of the first request that has not been taken.
     pub fn position(&self) -> u16 {
         self.queue.next_avail()

@@ -13,6 +13,7 @@ use virtio_queue::{Queue, QueueState, QueueT};
 use vm_memory::GuestAddress;
 
 use crate::config::{Features, QUEUE_SIZE_MAX, QUEUES_MAX};
+use crate::dirty_log::DirtyLog;
 use crate::doorbell::{Call, Kick};
 use crate::execute::Disk;
 use crate::fault::Fault;
@@ -26,6 +27,7 @@ pub(crate) struct Common {
     pub features: Features,
     pub memory: Memory,
     pub records: Option<Records>,
+    pub log: Option<DirtyLog>,
 }
 
 #[derive(Default)]
@@ -115,13 +117,16 @@ impl<D: BlockDevice> Session<D> {
         if self.is_closed {
             return Err(Fault::Closing);
         }
-        let Common { features, memory, records } = &self.common;
+        let Common { features, memory, records, log } = &self.common;
         let Some(ring) = self.rings.get(&index) else { return Ok(()) };
         let (Some(size), Some(addresses), Some(kick)) = (ring.size, ring.addresses, &ring.kick)
         else {
             return Ok(());
         };
         if features.rings_start_disabled() && !ring.is_enabled {
+            return Ok(());
+        }
+        if features.logs_dirty_pages() && log.is_none() {
             return Ok(());
         }
         let [desc_table, avail_ring, used_ring] = addresses.map(|address| address.0);
@@ -141,7 +146,7 @@ impl<D: BlockDevice> Session<D> {
         let record = records.as_ref().map(|records| records.of_queue(index)).transpose()?;
         let setup = Setup {
             disk: self.disk.clone(),
-            memory: memory.clone(),
+            memory: memory.logged_in(log.clone().filter(|_| features.logs_dirty_pages())),
             writes_through: features.writes_through(),
             kick: kick.clone(),
             call: ring.call.clone(),

@@ -142,6 +142,7 @@ impl<'a, D: BlockDevice> Service<'a, D> {
                 health = health.and(self.finish(outcome));
             }
             health = health.and(self.announce());
+            memory.note_written([self.ring.used_part()]);
             let timeout = executor.buffers.expire_spares();
             stopping = stop_flag.load(Ordering::Acquire);
             if !stopping && health.is_ok() {
@@ -186,6 +187,7 @@ impl<'a, D: BlockDevice> Service<'a, D> {
         let status = result.map_or_else(|failure| failure as u8, |_| VIRTIO_BLK_S_OK as u8);
         for Ticket { head, status_address } in tickets {
             self.setup.memory.guest.write_obj(status, status_address)?;
+            self.setup.memory.note_written([(status_address, 1)]);
             self.setup.memory.check_intact()?;
             self.ring.finish(head, result.unwrap_or(0) + 1)?;
         }

@@ -1,4 +1,4 @@
-use coppice_agent::{CHUNK_BYTES, Command, Frame, Kind, PAYLOAD_BYTES_MAX, WINDOW_FRAMES};
+use coppice_agent::{CHUNK_BYTES, Command, Frame, Kind, PAYLOAD_BYTES_MAX, WINDOW_FRAMES, Window};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Mutex, Semaphore};
 
@@ -6,14 +6,27 @@ use crate::Error;
 use crate::error::failed_to;
 use crate::link::read_frame;
 
+/// A command's standard streams, on the client's side.
+pub struct Streams<I, O, E> {
+    pub stdin: I,
+    pub stdout: O,
+    pub stderr: E,
+}
+
+/// What can be done to a running command.
+pub enum Control {
+    Signal(u8),
+    Resize(Window),
+}
+
 /// Runs `command` through a host's [`crate::Session`], and returns its exit status.
 pub async fn run_command(
     host: impl AsyncRead + AsyncWrite,
     command: &Command,
-    mut stdin: impl AsyncRead + Unpin,
-    mut stdout: impl AsyncWrite + Unpin,
-    mut stderr: impl AsyncWrite + Unpin,
+    streams: Streams<impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin>,
+    mut next_control: impl AsyncFnMut() -> Control,
 ) -> Result<u8, Error> {
+    let Streams { mut stdin, mut stdout, mut stderr } = streams;
     let (reader, writer) = tokio::io::split(host);
     let (mut reader, writer) = (BufReader::new(reader), Mutex::new(writer));
     let send = async |kind, payload| {
@@ -57,7 +70,16 @@ pub async fn run_command(
             send(Kind::Credit, Vec::new()).await;
         }
     };
+    let controls = async {
+        loop {
+            match next_control().await {
+                Control::Signal(number) => send(Kind::Signal, vec![number]).await,
+                Control::Resize(window) => send(Kind::Resize, window.encode()).await,
+            }
+        }
+    };
     tokio::select! {
+        result = controls => result,
         result = input => result,
         result = output => result,
     }

@@ -25,14 +25,29 @@ pub enum Error {
     Boot { console: String },
     #[error("the sandbox does not answer: try again, or end it with `coppice vm stop`")]
     Silent,
-    #[error("the connection to the sandbox was lost: it stopped, or its host did")]
+    #[error(
+        "the connection to the sandbox was lost: it stopped or was paused, or its host stopped"
+    )]
     Disconnected,
     #[error("the sandbox is running {0} commands, which is the limit: wait for one to end")]
     Busy(usize),
     #[error("the command and its environment exceed {0} bytes: pass the data on standard input")]
     CommandTooLong(usize),
-    #[error("{} was written by a newer Coppice (format {version}): use that version", .path.display())]
-    NewerFormat { path: PathBuf, version: u32 },
+    #[error("{} was written by another Coppice (format {version}): use that version", .path.display())]
+    OtherFormat { path: PathBuf, version: u32 },
+    #[error("the sandbox was paused by a newer Coppice (format {0}): upgrade to use it")]
+    NewerSave(u32),
+    #[error(
+        "the sandbox did not resume. It needs the accelerator, the kind of processor and the \
+         version of QEMU that it was paused with. The cause: {cause}{console}"
+    )]
+    Resume { cause: Box<Error>, console: String },
+    #[error("QEMU refused `{command}`: {reason}")]
+    Monitor { command: &'static str, reason: String },
+    #[error("cannot digest the guest's memory: {0}")]
+    Cipher(aws_lc_rs::error::Unspecified),
+    #[error(transparent)]
+    Storage(#[from] coppice_device::DeviceError),
 }
 
 /// Wraps an I/O error with what was being done.

@@ -1,11 +1,12 @@
 //! QEMU's command line. It runs in the sandbox's folder and names files relative to it, so no
 //! path of the user's enters an option string or has to fit a socket address.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::process::Stdio;
 
-use coppice_agent::{NAME_PARAMETER, PORT_NAME};
+use coppice_agent::{PORT_NAME, PROBE_PARAMETER};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::process::{Child, Command};
 
 use crate::console::Console;
@@ -16,6 +17,7 @@ use crate::{Accelerator, Error, Machine};
 /// Where, in a sandbox's folder, the root disk must be served over vhost-user.
 pub const DISK_SOCKET: &str = "disk.sock";
 pub(crate) const AGENT_SOCKET: &str = "agent.sock";
+pub(crate) const MONITOR_SOCKET: &str = "monitor.sock";
 pub(crate) const INITRAMFS: &str = "initramfs";
 pub(crate) const PID_FILE: &str = "qemu.pid";
 
@@ -28,24 +30,40 @@ const KERNEL_PARAMETERS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_
 /// A machine with no devices, whose agent only says that it ran.
 pub(crate) fn probe(folder: &Path, machine: &Machine) -> Command {
     let mut command = bare(folder, machine);
-    command.args(["-append", KERNEL_PARAMETERS]).kill_on_drop(true);
+    add_kernel(&mut command, machine, &format!("{PROBE_PARAMETER}=1")).kill_on_drop(true);
     command
 }
 
-pub(crate) fn sandbox(
-    folder: &Path,
-    machine: &Machine,
-    host_name: &str,
-    cycles_khz: u128,
-) -> Command {
-    let mut parameters = format!("{KERNEL_PARAMETERS} {NAME_PARAMETER}={host_name}");
-    if machine.accelerator == Accelerator::Tcg {
-        parameters += &format!(" tsc_early_khz={cycles_khz} tsc=reliable");
-    }
+pub(crate) fn boot(folder: &Path, machine: &Machine, cycles_khz: u128) -> Command {
+    let parameters = match machine.accelerator {
+        Accelerator::Tcg => format!("tsc_early_khz={cycles_khz} tsc=reliable"),
+        Accelerator::Kvm => String::new(),
+    };
+    let mut command = with_devices(folder, machine);
+    add_kernel(&mut command, machine, &parameters);
+    command
+}
+
+/// A machine that waits for a saved guest. That has its kernel in memory, so this host needs none.
+/// But QEMU wants a place for the ROM that loaded the kernel, which was one of these two.
+pub(crate) fn resume(folder: &Path, machine: &Machine) -> Command {
+    let mut command = with_devices(folder, machine);
+    command.args(["-option-rom", "linuxboot_dma.bin", "-option-rom", "pvh.bin"]);
+    command.args(["-incoming", "defer", "-S"]);
+    command
+}
+
+fn add_kernel<'a>(command: &'a mut Command, machine: &Machine, more: &str) -> &'a mut Command {
+    command.args(["-append", &format!("{KERNEL_PARAMETERS} {more}")]);
+    command.args(["-initrd", INITRAMFS, "-kernel"]).arg(&machine.kernel)
+}
+
+/// Saved guests depend on these devices and their order.
+fn with_devices(folder: &Path, machine: &Machine) -> Command {
     let queues = machine.cpus.min(DISK_QUEUES_MAX);
     let mut command = bare(folder, machine);
     command
-        .args(["-append", &parameters])
+        .args(["-qmp", &format!("unix:{MONITOR_SOCKET},server=on,wait=off")])
         .args(["-chardev", &format!("socket,id=disk,path={DISK_SOCKET},reconnect-ms=100")])
         .args(["-device", &format!("vhost-user-blk-pci,chardev=disk,num-queues={queues}")])
         .args(["-chardev", &format!("socket,id=agent,path={AGENT_SOCKET},server=on,wait=off")])
@@ -56,6 +74,7 @@ pub(crate) fn sandbox(
 
 fn bare(folder: &Path, machine: &Machine) -> Command {
     let memory = format!("{}M", machine.memory_bytes / MIB);
+    let backend = "memory-backend-file,id=memory,mem-path=/proc/self/fd/0,share=on";
     let mut command = Command::new(PROGRAM);
     command
         .current_dir(folder)
@@ -63,21 +82,31 @@ fn bare(folder: &Path, machine: &Machine) -> Command {
         .args(["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"])
         .args(["-pidfile", PID_FILE])
         .args(["-machine", "microvm,pcie=on,rtc=on,memory-backend=memory"])
-        .args(["-object", &format!("memory-backend-memfd,id=memory,size={memory},share=on")])
+        .args(["-object", &format!("{backend},size={memory}")])
         .args(["-m", &memory, "-smp", &machine.cpus.to_string()])
         .args(match machine.accelerator {
             Accelerator::Kvm => ["-accel", "kvm", "-cpu", "host"],
             Accelerator::Tcg => ["-accel", "tcg", "-cpu", "max,la57=off"],
         })
-        .args(["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"])
-        .args(["-initrd", INITRAMFS, "-kernel"])
-        .arg(&machine.kernel);
+        .args(["-serial", "file:/proc/self/fd/1"]);
     command
 }
 
-pub(crate) fn spawn(mut command: Command) -> Result<(Child, Console), Error> {
+pub(crate) fn new_memory(bytes: u64) -> Result<File, Error> {
+    let make = || {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let memory = File::from(memfd_create("coppice-guest", flags)?);
+        memory.set_len(bytes)?;
+        fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        io::Result::Ok(memory)
+    };
+    make().map_err(failed_to("make the guest's memory"))
+}
+
+/// QEMU gets `memory` as its standard input, where any later host process can find it.
+pub(crate) fn spawn(mut command: Command, memory: &File) -> Result<(Child, Console), Error> {
     let pipe = io::pipe().and_then(|(reader, writer)| {
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command.stdin(memory.try_clone()?).stdout(writer.try_clone()?).stderr(writer);
         Console::record(reader)
     });
     let console = pipe.map_err(failed_to("open the sandbox's console"))?;

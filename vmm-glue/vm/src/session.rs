@@ -1,7 +1,8 @@
-use coppice_agent::{Frame, Kind};
+use coppice_agent::{Command, Frame, Kind, PAYLOAD_BYTES_MAX};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::Error;
 use crate::link::{Channel, read_frame};
 
 /// Room for one command in a sandbox.
@@ -17,24 +18,39 @@ impl Session {
     pub async fn relay(mut self, client: impl AsyncRead + AsyncWrite) {
         let (reader, mut writer) = tokio::io::split(client);
         let mut reader = BufReader::new(reader);
-        let Channel { id, incoming, outgoing, .. } = &mut self.channel;
+        let Channel { id, incoming, outgoing, image, .. } = &mut self.channel;
         let to_guest = async {
             let mut allowed = &[Kind::Run][..];
-            while let Ok(frame) = read_frame(&mut reader).await
+            while let Ok(mut frame) = read_frame(&mut reader).await
                 && allowed.contains(&frame.kind)
-                && outgoing.send(Frame { channel: *id, ..frame }).await.is_ok()
             {
-                allowed = &[Kind::Input, Kind::Credit];
+                if frame.kind == Kind::Run {
+                    frame.payload = image.complete(Command::decode(&frame.payload)).encode();
+                }
+                if frame.payload.len() > PAYLOAD_BYTES_MAX {
+                    return Err(Error::CommandTooLong(PAYLOAD_BYTES_MAX));
+                }
+                if outgoing.send(Frame { channel: *id, ..frame }).await.is_err() {
+                    break;
+                }
+                allowed = &[Kind::Input, Kind::Credit, Kind::Signal, Kind::Resize];
             }
+            Ok(())
         };
         let to_client = async {
             while let Some(frame) = incoming.recv().await
                 && writer.write_all(&frame.encode()).await.is_ok()
             {}
         };
-        tokio::select! {
-            () = to_guest => {}
-            () = to_client => {}
+        let outcome = tokio::select! {
+            outcome = to_guest => outcome,
+            () = to_client => Ok(()),
+        };
+        if let Err(error) = outcome {
+            let message = format!("coppice: {error}\n").into_bytes();
+            for (kind, payload) in [(Kind::ErrorOutput, message), (Kind::Exit, vec![1])] {
+                let _ = writer.write_all(&Frame { kind, channel: *id, payload }.encode()).await;
+            }
         }
         drop((reader, writer));
         // If the link is down, the agent kills the command by itself.

@@ -3,11 +3,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::Child;
 
+use crate::Error;
+use crate::error::failed_to;
 use crate::qemu::PID_FILE;
 
 /// A QEMU process, held by a descriptor so that a reused pid is never mistaken for it.
@@ -51,6 +54,21 @@ impl Vmm {
 
     pub fn pid(&self) -> u32 {
         self.pid.as_raw_pid().cast_unsigned()
+    }
+
+    /// The guest's memory, which QEMU holds as its standard input.
+    pub fn memory(&self) -> Result<File, Error> {
+        let memory = File::open(format!("/proc/{}/fd/0", self.pid()));
+        // Had QEMU ended, the file could be a stranger's.
+        if self.has_ended() {
+            return Err(Error::Disconnected);
+        }
+        memory.map_err(failed_to("open the guest's memory"))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let mut handle = [PollFd::new(self.handle.get_ref(), PollFlags::IN)];
+        poll(&mut handle, Some(&Timespec::default())) == Ok(1)
     }
 
     pub async fn ended(&self) {

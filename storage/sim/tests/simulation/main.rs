@@ -1,5 +1,6 @@
 #![cfg(test)]
 
+mod annex;
 mod cleaner;
 mod cluster;
 mod cost;

@@ -1,5 +1,6 @@
 //! Block volumes: offsets mapped to extents.
 
+mod annex;
 mod edit;
 mod patience;
 mod read;
@@ -14,6 +15,7 @@ use crate::VolumeError;
 use crate::context::Context;
 use crate::head::Head;
 use crate::snapshot::Snapshot;
+pub use annex::Annex;
 pub use edit::Edit;
 use patience::Patience;
 pub use run::{BlockRun, Root};
@@ -66,6 +68,7 @@ macro_rules! patiently {
         }
     }};
 }
+use patiently;
 
 impl BlockDevice for BlockVolume {
     fn size_bytes(&self) -> u64 {

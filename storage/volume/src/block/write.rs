@@ -20,7 +20,8 @@ impl BlockVolume {
         head: &Arc<Head>,
         writes: &[Write<'_>],
     ) -> Result<(), VolumeError> {
-        let mut writer = Writer::begin(self, head).await?;
+        let Some(&Write { offset, .. }) = writes.first() else { return Ok(()) };
+        let mut writer = Writer::begin(self, head, offset).await?;
         for &Write { offset, data } in writes {
             let [lead, whole, rest] = split_at_blocks(offset..offset + data.len() as u64);
             let part = |bytes: &Range<u64>| {
@@ -43,7 +44,7 @@ impl BlockVolume {
         head: &Arc<Head>,
         bytes: Range<u64>,
     ) -> Result<(), VolumeError> {
-        let mut writer = Writer::begin(self, head).await?;
+        let mut writer = Writer::begin(self, head, bytes.start).await?;
         let [lead, whole, rest] = split_at_blocks(bytes);
         let zeroes = |bytes: &Range<u64>| &ZEROES[..(bytes.end - bytes.start) as usize];
         writer.patch(lead.start, zeroes(&lead)).await?;
@@ -110,8 +111,13 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    async fn begin(volume: &'a BlockVolume, head: &'a Arc<Head>) -> Result<Self, VolumeError> {
-        let turn = head.admit_writer().await?;
+    async fn begin(
+        volume: &'a BlockVolume,
+        head: &'a Arc<Head>,
+        offset: u64,
+    ) -> Result<Self, VolumeError> {
+        let mut turn = head.admit_writer().await?;
+        volume.guard_seal(head, &mut turn, offset).await?;
         Ok(Self { volume, head, turn, record: Record::default(), submitted: SmallVec::new() })
     }
 

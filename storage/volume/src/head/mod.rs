@@ -38,6 +38,8 @@ pub(crate) struct Head {
     tended: AtomicBool,
     /// Set when another head may take this one's place.
     retired: AtomicBool,
+    /// False once the annex is known to have no seal. Used only during a turn.
+    pub may_be_sealed: AtomicBool,
 }
 
 struct Live {

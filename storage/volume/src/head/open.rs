@@ -82,6 +82,7 @@ impl Head {
             tail_is_due: Notify::new(),
             tended: false.into(),
             retired: false.into(),
+            may_be_sealed: true.into(),
         };
         head.set_tail_bytes_due();
         Ok(Some(Arc::new(head)))

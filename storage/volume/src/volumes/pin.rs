@@ -120,6 +120,7 @@ impl Changes {
         };
         let size_bytes = from.device.size_bytes().max(to.device.size_bytes());
         Ok(blocks
+            .filter(|blocks| blocks.start * BLOCK_BYTES < size_bytes)
             .map(|blocks| blocks.start * BLOCK_BYTES..size_bytes.min(blocks.end * BLOCK_BYTES)))
     }
 }

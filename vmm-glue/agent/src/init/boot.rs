@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use coppice_agent::MODULES_FOLDER;
 
 use crate::port::Port;
+use crate::sleep::{Freezer, Waker};
 use crate::{doing, sys};
 
 const PORT_WAIT: Duration = Duration::from_secs(20);
@@ -24,11 +25,20 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/proc/self/fd/2", "/dev/stderr"),
 ];
 
+/// What the agent opens before it leaves the initramfs.
+pub struct System {
+    pub port: Port,
+    pub freezer: Freezer,
+    pub waker: Waker,
+}
+
 /// Makes the disk this process's root, with what programs expect of a running system.
-pub fn prepare(host_name: &str) -> io::Result<Port> {
+pub fn prepare() -> io::Result<System> {
     KERNEL_MOUNTS.into_iter().try_for_each(mount_virtual)?;
     load_modules()?;
     let port = wait_for_port().map_err(doing("open the virtio-serial port"))?;
+    let freezer = Freezer::create().map_err(doing("make a control group"))?;
+    let waker = Waker::new()?;
     for (target, link) in DEVICE_LINKS {
         symlink(target, link)?;
     }
@@ -43,9 +53,8 @@ pub fn prepare(host_name: &str) -> io::Result<Port> {
             eprintln!("{error}");
         }
     }
-    sys::set_host_name(host_name)?;
     sys::raise_loopback().map_err(doing("bring up the loopback interface"))?;
-    Ok(port)
+    Ok(System { port, freezer, waker })
 }
 
 fn mount_virtual((kind, target): (&str, &str)) -> io::Result<()> {

@@ -1,16 +1,16 @@
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use crate::sleep::Freezer;
 use crate::{lock, spawn, sys};
 
 /// Starts commands, and reaps them along with every orphan of the guest.
-#[derive(Default)]
 pub struct Children {
+    pub freezer: Arc<Freezer>,
     /// Held while starting, signalling and reaping, so that a pid in it is never a stranger's.
     state: Mutex<State>,
     changed: Condvar,
@@ -25,17 +25,16 @@ struct State {
 }
 
 impl Children {
-    pub fn start() -> io::Result<Arc<Self>> {
-        let children = Arc::new(Self::default());
+    pub fn start(freezer: Freezer) -> io::Result<Arc<Self>> {
+        let (state, changed) = Default::default();
+        let children = Arc::new(Self { freezer: Arc::new(freezer), state, changed });
         let reaper = children.clone();
         spawn(move || reaper.reap_forever())?;
         Ok(children)
     }
 
-    /// Starts `command` in a session of its own.
+    /// `command` must put itself in a session of its own.
     pub fn spawn(&self, channel: u64, mut command: Command) -> io::Result<Receiver<ExitStatus>> {
-        // SAFETY: setsid is async-signal-safe, and nothing is allocated around it.
-        unsafe { command.pre_exec(sys::new_session) };
         let mut state = lock(&self.state);
         let pid = command.spawn()?.id().cast_signed();
         let (sender, receiver) = mpsc::channel();
@@ -45,11 +44,15 @@ impl Children {
         Ok(receiver)
     }
 
-    /// Kills a command's process group. What a finished command left running is spared.
-    pub fn kill(&self, channel: u64) {
+    /// Signals a command's process group. What a finished command left running is spared.
+    pub fn signal(&self, channel: u64, signal: i32) {
         if let Some((pid, _)) = lock(&self.state).running.get(&channel) {
-            sys::signal(-pid, sys::SIGKILL);
+            sys::signal(-pid, signal);
         }
+    }
+
+    pub fn is_running(&self, channel: u64) -> bool {
+        lock(&self.state).running.contains_key(&channel)
     }
 
     /// Signals every process, and waits at most `patience` for the last to end.

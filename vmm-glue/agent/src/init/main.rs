@@ -5,24 +5,20 @@ mod boot;
 mod children;
 mod job;
 mod port;
+mod serve;
 mod shutdown;
+mod sleep;
+mod streams;
 mod sys;
+mod user;
 
-use std::collections::HashMap;
-use std::io::{self, BufReader};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{io, thread};
 
-use coppice_agent::{CHUNK_BYTES, Command, Frame, Kind, NAME_PARAMETER, PROBE_REPLY};
+use coppice_agent::{PROBE_PARAMETER, PROBE_REPLY};
 
-use crate::children::Children;
-use crate::job::Job;
-use crate::port::Port;
-
-/// The port cannot be waited on while no host is connected.
-const RECONNECT_INTERVAL: Duration = Duration::from_millis(50);
 /// The host ends the VMM when it hears of a clean shutdown. A reset before that could lose the news.
 const FAREWELL_WAIT: Duration = Duration::from_secs(5);
 
@@ -31,62 +27,16 @@ fn main() -> ExitCode {
         eprintln!("coppice-agent runs only as process 1 of a sandbox: use `coppice vm start`");
         return ExitCode::FAILURE;
     }
-    match std::env::var(NAME_PARAMETER) {
-        Ok(name) => match boot::prepare(&name).and_then(|port| serve(Arc::new(port))) {
+    if std::env::var_os(PROBE_PARAMETER).is_some() {
+        eprintln!("{PROBE_REPLY}");
+    } else {
+        match boot::prepare().and_then(serve::serve) {
             Ok(()) => thread::sleep(FAREWELL_WAIT),
             Err(error) => eprintln!("{error}"),
-        },
-        Err(_) => eprintln!("{PROBE_REPLY}"),
+        }
     }
     sys::end_machine();
     ExitCode::FAILURE
-}
-
-/// Answers the host until it asks for a shutdown. Nothing here waits for a command.
-fn serve(port: Arc<Port>) -> io::Result<()> {
-    let children = Children::start()?;
-    let mut jobs = HashMap::<u64, Job>::new();
-    let mut reader = BufReader::with_capacity(CHUNK_BYTES, port.file());
-    loop {
-        let Ok(frame) = Frame::read(&mut reader) else {
-            // The host has gone, and with it every command's client.
-            jobs.clear();
-            thread::sleep(RECONNECT_INTERVAL);
-            continue;
-        };
-        let channel = frame.channel;
-        match frame.kind {
-            Kind::Hello => {
-                jobs.clear();
-                port.send(&frame);
-            }
-            Kind::Run => {
-                let command = Command::decode(&frame.payload);
-                let job = Job::start(&command, channel, &port, &children);
-                jobs.extend(job.map(|job| (channel, job)));
-            }
-            Kind::Input | Kind::Credit => {
-                if let Some(job) = jobs.get(&channel) {
-                    job.accept(frame);
-                }
-            }
-            Kind::Kill => drop(jobs.remove(&channel)),
-            Kind::Sync => {
-                let port = port.clone();
-                // Without a thread there is no answer, and the host's wait is bounded.
-                let _ = spawn(move || {
-                    sys::sync();
-                    port.send(&frame);
-                });
-            }
-            Kind::Shutdown => {
-                shutdown::leave_root_clean(&children)?;
-                port.send(&frame);
-                return Ok(());
-            }
-            Kind::Output | Kind::ErrorOutput | Kind::Exit => {}
-        }
-    }
 }
 
 /// Starts a thread, and reports a guest that has run out of them in place of a panic.

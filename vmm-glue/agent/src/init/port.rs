@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use coppice_agent::{Frame, PORT_NAME};
 
@@ -32,11 +32,17 @@ impl Port {
 
     /// Sends a whole frame. It waits while no host is connected.
     pub fn send(&self, frame: &Frame) {
+        drop(self.send_and_hold(frame));
+    }
+
+    /// The same, but no other frame is sent until the result is dropped.
+    pub fn send_and_hold(&self, frame: &Frame) -> MutexGuard<'_, ()> {
         let bytes = frame.encode();
-        let _sending = lock(&self.sending);
+        let sending = lock(&self.sending);
         // A frame cut short makes the host drop the connection and greet again.
         if let Err(error) = self.file().write_all(&bytes) {
             eprintln!("cannot write to the host: {error}");
         }
+        sending
     }
 }

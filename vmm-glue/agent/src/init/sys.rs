@@ -4,9 +4,12 @@ use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
 use std::fs::File;
 use std::io;
 use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
+
+use coppice_agent::{SEED_BYTES, Window};
 
 pub const MS_RDONLY: c_ulong = 1;
 pub const MS_REMOUNT: c_ulong = 32;
@@ -28,9 +31,12 @@ mod c {
     unsafe extern "C" {
         pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
         pub safe fn reboot(command: c_int) -> c_int;
+        pub safe fn setgid(group: u32) -> c_int;
         pub safe fn setsid() -> c_int;
+        pub safe fn setuid(user: u32) -> c_int;
         pub safe fn sync();
         pub safe fn tcdrain(fd: c_int) -> c_int;
+        pub fn clock_settime(clock: c_int, time: *const [c_long; 2]) -> c_int;
         pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
         pub fn mount(
             source: *const c_char,
@@ -40,6 +46,7 @@ mod c {
             options: *const c_char,
         ) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout_ms: c_int) -> c_int;
+        pub fn setgroups(count: usize, groups: *const u32) -> c_int;
         pub fn sethostname(name: *const c_char, length: usize) -> c_int;
         pub fn syscall(number: c_long, ...) -> c_long;
         pub fn umount(target: *const c_char) -> c_int;
@@ -102,8 +109,59 @@ pub fn raise_loopback() -> io::Result<()> {
     check(unsafe { c::ioctl(socket.as_raw_fd(), SIOCSIFFLAGS, request.as_ptr()) })
 }
 
-pub fn new_session() -> io::Result<()> {
-    check(c::setsid())
+pub fn set_clock(since_epoch: Duration) -> io::Result<()> {
+    const CLOCK_REALTIME: c_int = 0;
+    let time = [since_epoch.as_secs().cast_signed(), since_epoch.subsec_nanos().into()];
+    // SAFETY: `time` has the layout of a `struct timespec`.
+    check(unsafe { c::clock_settime(CLOCK_REALTIME, &raw const time) })
+}
+
+/// Mixes `seed` into the kernel's pool, and has all further random numbers depend on it.
+pub fn reseed(random: &File, seed: [u8; SEED_BYTES]) -> io::Result<()> {
+    const RNDADDENTROPY: c_ulong = 0x4008_5203;
+    const RNDRESEEDCRNG: c_ulong = 0x5207;
+    let [bits, bytes] = [8 * SEED_BYTES, SEED_BYTES].map(|count| (count as c_int).to_ne_bytes());
+    let entropy = [&bits[..], &bytes, &seed].concat();
+    // SAFETY: `entropy` is a `struct rand_pool_info`, followed by as many bytes as it says.
+    check(unsafe { c::ioctl(random.as_raw_fd(), RNDADDENTROPY, entropy.as_ptr()) })?;
+    // SAFETY: this request ignores its argument.
+    check(unsafe { c::ioctl(random.as_raw_fd(), RNDRESEEDCRNG, 0) })
+}
+
+/// With `has_terminal`, standard input becomes the session's controlling terminal.
+pub fn new_session(has_terminal: bool) -> io::Result<()> {
+    const TIOCSCTTY: c_ulong = 0x540e;
+    check(c::setsid())?;
+    // SAFETY: this request takes an integer.
+    if has_terminal { check(unsafe { c::ioctl(0, TIOCSCTTY, 0) }) } else { Ok(()) }
+}
+
+pub fn become_user(user: u32, group: u32, more_groups: &[u32]) -> io::Result<()> {
+    // SAFETY: the pointer is valid for the count given.
+    check(unsafe { c::setgroups(more_groups.len(), more_groups.as_ptr()) })?;
+    check(c::setgid(group))?;
+    check(c::setuid(user))
+}
+
+/// Opens the programs' side of a new terminal.
+pub fn terminal_peer(terminal: &File) -> io::Result<OwnedFd> {
+    const TIOCSPTLCK: c_ulong = 0x4004_5431;
+    const TIOCGPTPEER: c_ulong = 0x5441;
+    const RDWR_NOCTTY_CLOEXEC: c_int = 0o2_000_402;
+    let locked: c_int = 0;
+    // SAFETY: this request reads one integer.
+    check(unsafe { c::ioctl(terminal.as_raw_fd(), TIOCSPTLCK, &raw const locked) })?;
+    // SAFETY: this request takes an integer.
+    let peer = unsafe { c::ioctl(terminal.as_raw_fd(), TIOCGPTPEER, RDWR_NOCTTY_CLOEXEC) };
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    check(peer).map(|()| unsafe { OwnedFd::from_raw_fd(peer) })
+}
+
+pub fn resize_terminal(terminal: &File, window: Window) -> io::Result<()> {
+    const TIOCSWINSZ: c_ulong = 0x5414;
+    let size = [window.rows, window.columns, 0, 0];
+    // SAFETY: `size` has the layout of a `struct winsize`.
+    check(unsafe { c::ioctl(terminal.as_raw_fd(), TIOCSWINSZ, size.as_ptr()) })
 }
 
 /// Signals a process, a group (negative) or every other process (-1), if there is any.
@@ -129,8 +187,8 @@ pub fn reap() -> io::Result<Option<(c_int, ExitStatus)>> {
     Ok((pid > 0).then(|| (pid, ExitStatus::from_raw(status))))
 }
 
-/// Waits until a read would not block on one of the two, and tells whether `second` is such.
-pub fn wait_readable(first: &impl AsRawFd, second: &impl AsRawFd) -> io::Result<bool> {
+/// Waits until a read would not block on one of the two, and tells of each whether it is such.
+pub fn wait_readable(first: &impl AsRawFd, second: &impl AsRawFd) -> io::Result<[bool; 2]> {
     const POLLIN: i16 = 1;
     let mut fds = [first.as_raw_fd(), second.as_raw_fd()].map(|fd| c::PollFd {
         fd,
@@ -139,7 +197,7 @@ pub fn wait_readable(first: &impl AsRawFd, second: &impl AsRawFd) -> io::Result<
     });
     // SAFETY: the pointer is valid for the two entries.
     check(unsafe { c::poll(fds.as_mut_ptr(), 2, -1) })?;
-    Ok(fds[1].returned_events != 0)
+    Ok(fds.map(|fd| fd.returned_events != 0))
 }
 
 pub fn unread_bytes(pipe: &impl AsRawFd) -> io::Result<u64> {

@@ -55,6 +55,10 @@ impl Scatter {
         self.segments.iter().map(|&(_, length)| u64::from(length)).sum()
     }
 
+    pub fn segments(&self) -> impl Iterator<Item = (GuestAddress, u32)> {
+        self.segments.iter().copied()
+    }
+
     /// Fills `data` with the bytes from `position` on, which must all exist.
     pub fn read(
         &self,

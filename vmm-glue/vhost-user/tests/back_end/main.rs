@@ -3,6 +3,7 @@
 
 mod bad_front_end;
 mod bad_requests;
+mod dirty_log;
 mod harness;
 mod lifecycle;
 mod parsing;

@@ -1,5 +1,6 @@
+mod pause;
+
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +8,14 @@ use std::time::Duration;
 use coppice_agent::Kind;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
+use tokio::process::Command;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
+pub use self::pause::Halted;
 use crate::console::Console;
 use crate::error::failed_to;
+use crate::folder::{Folder, Mark};
 use crate::kernel::Kernel;
 use crate::link::{Channel, Link};
 use crate::settings::MIB;
@@ -19,14 +23,14 @@ use crate::vmm::Vmm;
 use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, initramfs, qemu};
 
 /// Covers the folder's layout and the frames of the agent that runs there.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const RECORD: &str = "sandbox.json";
 const COMMANDS_MAX: usize = 64;
 const BOOT_WAIT: Duration = Duration::from_secs(120);
 const GREETING_WAIT: Duration = Duration::from_secs(60);
 const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Written before QEMU starts. It is not synced, since no QEMU survives the loss of the page cache.
+/// Written before QEMU starts.
 #[derive(Serialize, Deserialize)]
 struct Record<M> {
     version: u32,
@@ -35,7 +39,8 @@ struct Record<M> {
 
 /// A running guest. Dropping this leaves it running.
 pub struct Sandbox {
-    folder: File,
+    folder: Folder,
+    host_name: String,
     machine: Machine,
     vmm: Vmm,
     /// Only the process that started QEMU has its output.
@@ -64,23 +69,35 @@ impl Sandbox {
         };
         let (cpus, memory_bytes) = (settings.cpus, settings.memory_bytes.next_multiple_of(MIB));
         let machine = Machine { cpus, memory_bytes, accelerator, kernel: kernel.image };
+        let command = qemu::boot(folder, &machine, cycles_khz);
+        Self::spawn(folder, host_name, machine, command, &qemu::new_memory(memory_bytes)?)
+    }
+
+    fn spawn(
+        folder: &Path,
+        host_name: &str,
+        machine: Machine,
+        command: Command,
+        memory: &File,
+    ) -> Result<Self, Error> {
         serde_json::to_vec(&Record { version: FORMAT_VERSION, machine: &machine })
             .map_err(Into::into)
             .and_then(|json| fs::write(folder.join(RECORD), json))
             .map_err(failed_to("record the sandbox"))?;
-        let opened = open(folder)?;
-        let (child, console) = qemu::spawn(qemu::sandbox(folder, &machine, host_name, cycles_khz))?;
+        let opened = Folder::open(folder)?;
+        let (child, console) = qemu::spawn(command, memory)?;
         let vmm = Vmm::of_child(child).map_err(failed_to("watch QEMU"))?;
-        Ok(Self::new(opened, machine, vmm, Some(console)))
+        Ok(Self::new(opened, host_name, machine, vmm, Some(console)))
     }
 
-    /// Takes over the guest that an earlier process left in `folder`, if it still runs.
-    pub async fn adopt(folder: &Path) -> Result<Option<Self>, Error> {
+    /// Takes over the guest that an earlier process left in `folder`, if it still runs. Follow this
+    /// with [`Self::carry_on`].
+    pub async fn adopt(folder: &Path, host_name: &str) -> Result<Option<Self>, Error> {
         let found = Vmm::find(folder).map_err(failed_to("find the sandbox's QEMU"))?;
         let Some(vmm) = found else { return Ok(None) };
-        let path = folder.join(RECORD);
-        if !path.exists() {
-            // This is a KVM probe, which has no disk.
+        let (path, folder) = (folder.join(RECORD), Folder::open(folder)?);
+        // With no record it is a KVM probe, which has no disk.
+        if !path.exists() || folder.has(Mark::Loading) {
             vmm.kill().await;
             return Ok(None);
         }
@@ -88,16 +105,23 @@ impl Sandbox {
         let json = fs::read(&path).map_err(failed_to(&action))?;
         let Record::<serde_json::Value> { version, machine } =
             serde_json::from_slice(&json).map_err(failed_to(&action))?;
-        if version > FORMAT_VERSION {
-            return Err(Error::NewerFormat { path, version });
+        if version != FORMAT_VERSION {
+            return Err(Error::OtherFormat { path, version });
         }
         let machine = serde_json::from_value(machine).map_err(failed_to(action))?;
-        Ok(Some(Self::new(open(folder)?, machine, vmm, None)))
+        Ok(Some(Self::new(folder, host_name, machine, vmm, None)))
     }
 
-    fn new(folder: File, machine: Machine, vmm: Vmm, console: Option<Console>) -> Self {
-        let slots = Arc::new(Semaphore::new(COMMANDS_MAX));
-        Self { folder, machine, vmm, console: console.into(), link: Mutex::default(), slots }
+    fn new(
+        folder: Folder,
+        host_name: &str,
+        machine: Machine,
+        vmm: Vmm,
+        console: Option<Console>,
+    ) -> Self {
+        let (host_name, slots) = (host_name.to_owned(), Arc::new(Semaphore::new(COMMANDS_MAX)));
+        let (console, link) = (console.into(), Mutex::default());
+        Self { folder, host_name, machine, vmm, console, link, slots }
     }
 
     pub fn machine(&self) -> &Machine {
@@ -138,6 +162,10 @@ impl Sandbox {
         clean
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.vmm.has_ended()
+    }
+
     /// Waits for QEMU to end for any reason, and gives the last lines of the console.
     pub async fn ended(&self) -> String {
         self.vmm.ended().await;
@@ -151,30 +179,35 @@ impl Sandbox {
 
     /// Connects to the agent first, if no connection stands.
     async fn channel(&self, patience: Duration) -> Result<Channel, Error> {
-        // A path through the open folder fits a socket address, however long the folder's own is.
-        let socket = format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), qemu::AGENT_SOCKET);
+        let socket = self.folder.path(qemu::AGENT_SOCKET);
         let connect = async {
             let mut link = self.link.lock().await;
             loop {
                 if let Some(Ok(channel)) = link.as_ref().map(Link::channel) {
                     return channel;
                 }
-                let greeted = async { Link::greet(UnixStream::connect(&socket).await?).await };
+                let greeted = async {
+                    Link::greet(UnixStream::connect(&socket).await?, &self.host_name).await
+                };
                 *link = greeted.await.ok();
                 if link.is_none() {
                     sleep(CONNECT_INTERVAL).await;
                 }
             }
         };
+        self.while_alive(async { timeout(patience, connect).await.map_err(|_| Error::Silent) })
+            .await
+    }
+
+    async fn while_alive<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         tokio::select! {
-            channel = timeout(patience, connect) => channel.map_err(|_| Error::Silent),
+            outcome = work => outcome,
             () = self.vmm.ended() => Err(Error::Disconnected),
         }
     }
-}
-
-fn open(folder: &Path) -> Result<File, Error> {
-    File::open(folder).map_err(failed_to(format!("open {}", folder.display())))
 }
 
 async fn last_words(console: Option<Console>) -> String {

@@ -1,0 +1,137 @@
+//! Pause, resume and fork.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use coppice_vm::{Halted, Sandbox};
+use futures::{StreamExt, stream};
+
+use super::sandboxes::{Running, not_running};
+use super::{api, life, paused};
+use crate::api::{ApiError, Code, Reference, VolumeName};
+use crate::host::Host;
+
+/// Copies of one fork that start at once.
+const CONCURRENCY: usize = 4;
+
+/// Returns when the guest is durable and its volume is free, with the bytes that had changed.
+pub async fn pause(host: &Host, volume: &VolumeName) -> Result<u64, ApiError> {
+    let running = host.sandboxes().get(volume)?;
+    let turn = running.turn().await.ok_or_else(|| not_running(volume))?;
+    let halted = save(host, volume, &running).await?;
+    let changed_bytes = halted.changed_bytes;
+    halted.end().await;
+    drop(turn);
+    host.until_stopped(running.released()).await.map(|()| changed_bytes)
+}
+
+/// If it fails before the guest has written to its disk, it can be tried again.
+pub async fn resume(host: &Host, volume: &VolumeName) -> Result<api::Sandbox, ApiError> {
+    let sandboxes = host.sandboxes();
+    let turn = sandboxes.reserve(volume)?;
+    let resumed = async {
+        let store = life::attach(host, volume).await?;
+        let saved = store.find().await?.ok_or_else(|| paused::not_paused(&volume.head()))?;
+        let copying = sandboxes.copies.acquire().await;
+        let folder = sandboxes.folder(volume);
+        let sandbox = Arc::new(Sandbox::load(&folder, &volume.to_string(), &store, &saved).await?);
+        drop(copying);
+        sandboxes.publish(volume, Ok(sandbox.clone()));
+        sandbox.wake().await?;
+        Ok(sandbox)
+    };
+    life::settle(host, volume, turn, resumed.await).await
+}
+
+/// `source` is a running sandbox, which runs on, or a volume or checkpoint that holds a paused one.
+pub async fn fork(
+    host: &Host,
+    source: &Reference,
+    names: &[VolumeName],
+) -> Result<Vec<api::Sandbox>, ApiError> {
+    check_names(host, names).await?;
+    let running = match source.label {
+        None => host.sandboxes().find(&source.volume)?,
+        Some(_) => None,
+    };
+    if let Some(running) = &running
+        && let Some(_turn) = running.turn().await
+    {
+        let halted = save(host, &source.volume, running).await?;
+        let branched = branch_all(host, source, names).await;
+        // If QEMU has died meanwhile, the seal stays and the source can be resumed.
+        if halted.proceed().await.is_ok() {
+            life::unseal(host, &source.volume).await;
+        }
+        branched?;
+    } else {
+        paused::find(host.engine(), source).await?.ok_or_else(|| nothing_to_fork(source))?;
+        branch_all(host, source, names).await?;
+    }
+    let start = |name: VolumeName| async move {
+        resume(host, &name).await.map_err(|ApiError { code, message }| {
+            let message = format!(
+                "the copy {name} was made but did not start; `coppice vm list --all` shows each \
+                 copy, to resume or delete: {message}"
+            );
+            ApiError { code, message }
+        })
+    };
+    let starts = stream::iter(names.to_vec()).map(start).buffered(CONCURRENCY);
+    starts.collect::<Vec<_>>().await.into_iter().collect()
+}
+
+/// Call it in a turn.
+async fn save<'a>(
+    host: &Host,
+    volume: &VolumeName,
+    running: &'a Running,
+) -> Result<Halted<'a>, ApiError> {
+    let store = life::store(host, volume)?;
+    let volume_id = host.engine().describe(&volume.head()).await?.volume_id;
+    let _copying = host.sandboxes().copies.acquire().await;
+    Ok(running.sandbox.save(&store, volume_id).await?)
+}
+
+/// Before the source is stopped for nothing.
+async fn check_names(host: &Host, names: &[VolumeName]) -> Result<(), ApiError> {
+    if !(1..=api::COPIES_MAX.into()).contains(&names.len()) {
+        let message = format!("a fork makes 1 to {} copies", api::COPIES_MAX);
+        return Err(ApiError::new(Code::Invalid, message));
+    }
+    let mut seen = BTreeSet::new();
+    for name in names {
+        if !seen.insert(name) || host.engine().describe(&name.head()).await.is_ok() {
+            let message = format!("the name {name} is taken: give each copy a new one");
+            return Err(ApiError::new(Code::Exists, message));
+        }
+    }
+    Ok(())
+}
+
+/// Makes all of the branches, or none.
+async fn branch_all(host: &Host, source: &Reference, names: &[VolumeName]) -> Result<(), ApiError> {
+    let mut made = Vec::new();
+    for name in names {
+        match host.engine().branch(source, name).await {
+            Ok(branch) => made.push(branch),
+            Err(error) => {
+                for branch in made {
+                    let engine = host.engine().confined_to(Some(branch.volume_id));
+                    // One that stays is a paused copy like any other.
+                    let _ = engine.delete(&branch.reference, false).await;
+                }
+                return Err(error.into());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn nothing_to_fork(source: &Reference) -> ApiError {
+    let message = format!(
+        "{source} has no sandbox that is paused or runs on this host: start one, \
+         or copy the disk alone with `coppice branch`"
+    );
+    ApiError::new(Code::NotFound, message)
+}
