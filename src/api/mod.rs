@@ -41,17 +41,19 @@ pub struct Info {
 pub enum Protocol {
     Nbd,
     VhostUser,
+    File,
     /// Made by a client's connection to `--nbd`, and never by `attach`.
     NbdTcp,
 }
 
 impl Protocol {
-    pub const ALL: [Self; 3] = [Self::Nbd, Self::VhostUser, Self::NbdTcp];
+    pub const ALL: [Self; 4] = [Self::Nbd, Self::VhostUser, Self::File, Self::NbdTcp];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Nbd => "nbd",
             Self::VhostUser => "vhost-user",
+            Self::File => "file",
             Self::NbdTcp => "nbd-tcp",
         }
     }
@@ -153,7 +155,7 @@ pub struct DeleteRequest {
 #[serde(deny_unknown_fields)]
 pub struct AttachRequest {
     pub protocol: Protocol,
-    /// An absolute path on the host.
+    /// An absolute path on the host, for a file as well.
     pub socket: PathBuf,
     #[serde(default)]
     pub read_only: bool,

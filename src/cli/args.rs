@@ -106,7 +106,7 @@ pub enum ClientCommand {
         #[arg(value_name = "REF")]
         to: Reference,
     },
-    /// Serve a volume or checkpoint on a Unix socket until it is detached
+    /// Serve a volume or checkpoint on a Unix socket or as a file, until it is detached
     Attach {
         #[arg(value_name = "REF")]
         reference: Reference,
@@ -115,13 +115,16 @@ pub enum ClientCommand {
         /// Refuse writes; a checkpoint always does
         #[arg(long)]
         read_only: bool,
+        /// Print only this VMM's drive configuration
+        #[arg(long)]
+        vmm: Option<super::drives::Vmm>,
     },
     /// End the attachments of a volume or checkpoint
     Detach {
         #[arg(value_name = "REF")]
         reference: Reference,
-        /// End only the attachment on this socket
-        #[arg(long)]
+        /// End only the attachment at this socket or file
+        #[arg(long, visible_alias = "file", value_name = "PATH")]
         socket: Option<PathBuf>,
     },
     /// Run microVM sandboxes on volumes
@@ -155,4 +158,7 @@ pub struct AttachSocket {
     /// Serve a virtio-blk device over vhost-user
     #[arg(long, value_name = "SOCKET")]
     pub vhost_user: Option<PathBuf>,
+    /// Show it as one file, for a VMM or loop device that wants a path
+    #[arg(long, value_name = "PATH")]
+    pub file: Option<PathBuf>,
 }

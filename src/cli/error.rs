@@ -27,6 +27,11 @@ pub enum CliError {
     NotRegularFile(PathBuf),
     #[error("cannot write {0}: {1}")]
     Write(PathBuf, io::Error),
+    #[error(
+        "that VMM cannot use this attachment: give --file or --vhost-user, with a path that has no \
+         quotes or brackets"
+    )]
+    NoDrive,
     #[error("interrupted: nothing was written")]
     Interrupted,
     #[error("fsck found {0} problem(s): restore or delete the volumes that it names")]

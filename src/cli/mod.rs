@@ -1,6 +1,7 @@
 //! The command line: it turns arguments into API calls, and replies into text.
 
 mod args;
+mod drives;
 mod error;
 mod export;
 mod import;
@@ -125,10 +126,14 @@ async fn run_client(
         ClientCommand::Diff { from, to } => {
             report::diff(client.diff(&from, &to).await?, output).await?;
         }
-        ClientCommand::Attach { reference, socket, read_only } => {
-            let attached = client.attach(&reference, attach_request(socket, read_only)?).await?;
-            let place = report::attachment(&attached);
-            output.show(&attached, format_args!("attached {reference} at {place}"))?;
+        ClientCommand::Attach { reference, socket, read_only, vmm } => {
+            let request = attach_request(socket, read_only)?;
+            // First, so that a VMM that cannot use it leaves nothing attached.
+            let path = request.socket.to_string_lossy();
+            vmm.map(|vmm| drives::Drives::new("", request.protocol, &path, read_only).text(vmm))
+                .transpose()?;
+            let attached = drives::Attached::new(client.attach(&reference, request).await?);
+            output.show(&attached, attached.text(vmm)?)?;
         }
         ClientCommand::Detach { reference, socket } => {
             let socket = socket.as_deref().map(absolute).transpose()?;
@@ -177,9 +182,12 @@ async fn run_client(
 }
 
 fn attach_request(socket: AttachSocket, read_only: bool) -> Result<AttachRequest, CliError> {
-    let protocol = if socket.nbd.is_some() { Protocol::Nbd } else { Protocol::VhostUser };
-    let socket = absolute(&socket.nbd.or(socket.vhost_user).unwrap_or_default())?;
-    Ok(AttachRequest { protocol, socket, read_only })
+    let (protocol, path) = match socket {
+        AttachSocket { nbd: Some(path), .. } => (Protocol::Nbd, path),
+        AttachSocket { vhost_user: Some(path), .. } => (Protocol::VhostUser, path),
+        AttachSocket { file, .. } => (Protocol::File, file.unwrap_or_default()),
+    };
+    Ok(AttachRequest { protocol, socket: absolute(&path)?, read_only })
 }
 
 /// The host has a working directory of its own.

@@ -12,8 +12,7 @@ use tokio::sync::MutexGuard;
 
 pub use self::leases::Lease;
 use super::endpoint::{Endpoint, FrontEnd, resolve_socket};
-use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
-use crate::socket::{self, Bound};
+use crate::api::{self, ApiError, AttachmentState, Code, Reference};
 
 /// Recovering or stopping an attachment mostly waits for the disk.
 const CONCURRENCY: usize = 32;
@@ -113,7 +112,7 @@ impl Attachments {
             return Ok(existing);
         }
         // First, so that a bad path changes nothing.
-        let listener = Bound::new(&endpoint.socket)?;
+        let place = endpoint.claim()?;
         let replaced = self.select(reference, |old| {
             let conflicts =
                 old.endpoint.socket == endpoint.socket || !(read_only || old.record.read_only);
@@ -128,7 +127,7 @@ impl Attachments {
             if !read_only && user == User::Client {
                 crate::vm::admit_writer(&self.engine, &reference.volume, &volume).await?;
             }
-            FrontEnd::start(&self.engine, reference, endpoint.protocol, listener, volume)
+            FrontEnd::start(&self.engine, reference, place, volume)
         };
         let front_end = front_end.await;
         let failure = front_end.as_ref().err().cloned();
@@ -175,11 +174,7 @@ impl Attachments {
         let is_same = old.endpoint == *endpoint && old.record.read_only == read_only;
         match &old.front_end {
             Err(_) if holder == reference => Ok(None),
-            Ok(serving)
-                if holder == reference
-                    && is_same
-                    && serving.socket.as_ref().is_some_and(Bound::is_in_place) =>
-            {
+            Ok(serving) if holder == reference && is_same && serving.is_in_place() => {
                 Ok(Some(old.describe()))
             }
             _ => {
@@ -234,15 +229,13 @@ impl Attachments {
 
     /// Leaves the attachment as a failed one.
     async fn stop_serving(&self, key: &Key, cause: ApiError) -> Option<coppice_engine::Attachment> {
-        let (record, socket, front_end) = self.entries.lock().get_mut(key).map(|entry| {
+        let (record, endpoint, front_end) = self.entries.lock().get_mut(key).map(|entry| {
             let front_end = std::mem::replace(&mut entry.front_end, Err(cause));
-            (entry.record.clone(), entry.endpoint.socket.clone(), front_end)
+            (entry.record.clone(), entry.endpoint.clone(), front_end)
         })?;
         match front_end {
             Ok(front_end) => front_end.stop().await,
-            Err(_) if socket.is_relative() => {}
-            // Whatever else is at that path by now is not ours to remove.
-            Err(_) => drop(socket::remove_stale(&socket)),
+            Err(_) => endpoint.remove_stale(),
         }
         Some(record)
     }
@@ -294,14 +287,14 @@ async fn recover_entry(
     let start = async {
         // First, so that no client connects to a volume that has lost its writes.
         let volume = engine.reattach(&record).await?;
-        if endpoint.protocol == Protocol::NbdTcp {
-            return Ok(FrontEnd::for_tcp(volume));
-        }
-        let listener = Bound::new(&endpoint.socket)?;
-        FrontEnd::start(&engine, &record.reference, endpoint.protocol, listener, volume)
+        FrontEnd::start(&engine, &record.reference, endpoint.claim()?, volume)
     };
     let front_end = start.await.inspect_err(|error| {
         tracing::warn!(reference = %record.reference, %endpoint, %error, "an attachment failed");
+        if endpoint.protocol == api::Protocol::File {
+            // Its bare mount point would pass for an empty disk.
+            endpoint.remove_stale();
+        }
     });
     Ok(Entry { record, endpoint, front_end })
 }

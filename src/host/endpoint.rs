@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
-use crate::socket::Bound;
+use crate::socket::{self, Bound};
 
 /// The catalog keeps it as `PROTOCOL:PATH`. On TCP, `VOLUME/TOKEN-ID` stands for the path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,28 @@ impl Endpoint {
             let message = format!("a newer version made the attachment {stored}: upgrade coppice");
             ApiError::new(Code::Invalid, message)
         })
+    }
+
+    /// Fails, having changed nothing, if a front end cannot be put here.
+    pub fn claim(&self) -> Result<Place, ApiError> {
+        let path = &self.socket;
+        Ok(match self.protocol {
+            Protocol::Nbd => Place::Nbd(Bound::new(path)?),
+            Protocol::VhostUser => Place::VhostUser(Bound::new(path)?),
+            Protocol::File => {
+                coppice_disk_file::check_place(path).map(|()| Place::File(path.clone()))?
+            }
+            Protocol::NbdTcp => Place::Tcp,
+        })
+    }
+
+    /// Removes what a front end has left here. Whatever else is at the path by now is not ours.
+    pub fn remove_stale(&self) {
+        match self.protocol {
+            Protocol::Nbd | Protocol::VhostUser => drop(socket::remove_stale(&self.socket)),
+            Protocol::File => drop(coppice_disk_file::remove_stale(&self.socket)),
+            Protocol::NbdTcp => {}
+        }
     }
 
     pub fn describe(&self, record: &Attachment, state: AttachmentState) -> api::Attachment {
@@ -53,7 +75,7 @@ impl fmt::Display for Endpoint {
 /// The one spelling of a socket's path, so that two attachments cannot share it by an alias.
 pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
     let invalid = |cause: &dyn fmt::Display| {
-        ApiError::new(Code::Invalid, format!("cannot listen on {}: {cause}", socket.display()))
+        ApiError::new(Code::Invalid, format!("cannot attach at {}: {cause}", socket.display()))
     };
     let names_a_file = socket.is_absolute() && !socket.as_os_str().as_bytes().ends_with(b"/");
     let parts = socket.parent().zip(socket.file_name()).filter(|_| names_a_file);
@@ -66,8 +88,16 @@ pub fn resolve_socket(socket: &Path) -> Result<PathBuf, ApiError> {
     Ok(resolved)
 }
 
+/// Where a front end is about to start.
+pub enum Place {
+    Nbd((UnixListener, Bound)),
+    VhostUser((UnixListener, Bound)),
+    File(PathBuf),
+    Tcp,
+}
+
 pub struct FrontEnd {
-    pub socket: Option<Bound>,
+    socket: Option<Bound>,
     pub volume: BlockVolume,
     server: Server,
 }
@@ -75,6 +105,7 @@ pub struct FrontEnd {
 enum Server {
     Nbd(coppice_nbd::Server),
     VhostUser(coppice_vhost_user::Server),
+    File(coppice_disk_file::Server<BlockVolume>),
     Tcp(TcpClients),
 }
 
@@ -89,27 +120,39 @@ impl FrontEnd {
     pub fn start(
         engine: &Engine,
         reference: &Reference,
-        protocol: Protocol,
-        (listener, socket): (UnixListener, Bound),
+        place: Place,
         volume: BlockVolume,
     ) -> Result<Self, ApiError> {
         let (name, device, buffers) =
             (reference.to_string(), Arc::new(volume.clone()), engine.buffers());
-        let server = match protocol {
-            Protocol::Nbd => {
-                coppice_nbd::Server::start(listener, &name, device, buffers).map(Server::Nbd)
+        let (socket, server) = match place {
+            Place::Nbd((listener, socket)) => {
+                let server = coppice_nbd::Server::start(listener, &name, device, buffers);
+                (Some(socket), server.map(Server::Nbd))
             }
-            Protocol::VhostUser => {
-                coppice_vhost_user::Server::start(listener, &name, device, buffers)
-                    .map(Server::VhostUser)
+            Place::VhostUser((listener, socket)) => {
+                let server = coppice_vhost_user::Server::start(listener, &name, device, buffers);
+                (Some(socket), server.map(Server::VhostUser))
             }
-            Protocol::NbdTcp => Err(std::io::ErrorKind::Unsupported.into()),
+            Place::File(path) => {
+                let server = coppice_disk_file::Server::start(&path, &name, device, buffers)?;
+                (None, Ok(Server::File(server)))
+            }
+            Place::Tcp => return Ok(Self::for_tcp(volume)),
         };
         let server = server.map_err(|error| {
             let message = format!("cannot serve {name}: {error}; detach other volumes first");
             ApiError::new(Code::Unavailable, message)
         })?;
-        Ok(Self { socket: Some(socket), volume, server })
+        Ok(Self { socket, volume, server })
+    }
+
+    /// Whether its path still leads to it.
+    pub fn is_in_place(&self) -> bool {
+        match &self.server {
+            Server::File(server) => server.is_in_place(),
+            _ => self.socket.as_ref().is_some_and(Bound::is_in_place),
+        }
     }
 
     pub fn for_tcp(volume: BlockVolume) -> Self {
@@ -127,6 +170,7 @@ impl FrontEnd {
         match self.server {
             Server::Nbd(server) => server.stop().await,
             Server::VhostUser(server) => server.stop().await,
+            Server::File(server) => server.stop().await,
             Server::Tcp(clients) => {
                 clients.recall.cancel();
                 clients.present.close();

@@ -87,6 +87,17 @@ impl From<AccessError> for ApiError {
     }
 }
 
+impl From<coppice_disk_file::Error> for ApiError {
+    fn from(error: coppice_disk_file::Error) -> Self {
+        let code = match error {
+            coppice_disk_file::Error::Taken(_) => Code::Exists,
+            coppice_disk_file::Error::Place(..) => Code::Invalid,
+            coppice_disk_file::Error::Mount(..) => Code::Unavailable,
+        };
+        Self::new(code, error)
+    }
+}
+
 impl From<DeviceError> for ApiError {
     fn from(error: DeviceError) -> Self {
         let code = match &error {

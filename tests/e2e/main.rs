@@ -9,6 +9,8 @@ mod api;
 mod attachments;
 mod cluster;
 mod containers;
+mod drives;
+mod file_attachments;
 mod images;
 mod nbd_clients;
 mod power_cut;

@@ -15,7 +15,10 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap};
 
 use crate::queue::DESCRIPTORS_PER_SLOT;
 use crate::ring::FRONT_END_BASE;
-use crate::{Error, Queue, Result, Ring};
+use crate::{Error, Queue, Result, Ring, Vmm};
+
+/// Up to the fields for writing zeroes, which is what Firecracker and Cloud Hypervisor read.
+const CONFIG_BYTES: usize = 60;
 
 /// Bits of [`Options::features`].
 pub mod feature {
@@ -34,6 +37,7 @@ pub mod feature {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
+    pub vmm: Vmm,
     pub queues: usize,
     /// Slots in each queue.
     pub depth: usize,
@@ -50,7 +54,14 @@ impl Default for Options {
         use feature::*;
         let features =
             READ_ONLY | FLUSH | MULTI_QUEUE | DISCARD | WRITE_ZEROES | INDIRECT | EVENT_INDEX;
-        Self { queues: 1, depth: 32, buffer_bytes: 1 << 20, features, track_in_flight: true }
+        Self {
+            vmm: Vmm::Qemu,
+            queues: 1,
+            depth: 32,
+            buffer_bytes: 1 << 20,
+            features,
+            track_in_flight: true,
+        }
     }
 }
 
@@ -96,6 +107,8 @@ impl Client {
         let in_flight = None;
         let mut client =
             Self { queues, front_end, memory_file, path, options, features, ring_size, in_flight };
+        // Like the VMMs, it reads this before the driver has chosen its features.
+        client.config::<CONFIG_BYTES>(options.vmm.config_offset())?;
         client.start(&socket)?;
         Ok(client)
     }
@@ -116,14 +129,15 @@ impl Client {
     /// Bytes of the device's configuration space.
     pub fn config<const N: usize>(&mut self, offset: u32) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        let flags = VhostUserConfigFlags::empty();
+        let mut flags = VhostUserConfigFlags::empty();
+        flags.set(VhostUserConfigFlags::WRITABLE, self.options.vmm != Vmm::Qemu);
         let (_, reply) = self.front_end.get_config(offset, N as u32, flags, &bytes)?;
         bytes.copy_from_slice(&reply);
         Ok(bytes)
     }
 
     pub fn size_bytes(&mut self) -> Result<u64> {
-        Ok(u64::from_le_bytes(self.config(0)?) * 512)
+        Ok(u64::from_le_bytes(self.config(self.options.vmm.config_offset())?) * 512)
     }
 
     /// All of guest memory, as the back end is told of it.
@@ -143,18 +157,35 @@ impl Client {
     }
 
     fn start(&mut self, socket: &Arc<UnixStream>) -> Result<()> {
-        if self.options.track_in_flight {
-            if self.in_flight.is_none() {
-                let shape = VhostUserInflight::new(0, 0, self.queues.len() as u16, self.ring_size);
-                self.in_flight = Some(self.front_end.get_inflight_fd(&shape)?);
-            }
-            if let Some((shape, file)) = &self.in_flight {
-                self.front_end.set_inflight_fd(shape, file.as_raw_fd())?;
-            }
+        let (vmm, indexes) = (self.options.vmm, 0..self.queues.len());
+        self.front_end.set_features(self.features)?;
+        if vmm == Vmm::Qemu {
+            self.share_in_flight()?;
         }
         self.front_end.set_mem_table(&[self.memory_region()?])?;
+        for index in indexes.clone() {
+            self.front_end.set_vring_num(index, self.ring_size)?;
+        }
+        if vmm != Vmm::Qemu {
+            self.share_in_flight()?;
+        }
         for (index, queue) in self.queues.iter_mut().enumerate() {
-            queue.ring.start(&mut self.front_end, socket.clone(), index)?;
+            queue.ring.start(&mut self.front_end, socket.clone(), index, vmm)?;
+        }
+        Ok(indexes
+            .into_iter()
+            .try_for_each(|index| self.front_end.set_vring_enable(index, true))?)
+    }
+
+    fn share_in_flight(&mut self) -> Result<()> {
+        if self.options.track_in_flight && self.in_flight.is_none() {
+            let shape = VhostUserInflight::new(0, 0, self.queues.len() as u16, self.ring_size);
+            self.in_flight = Some(self.front_end.get_inflight_fd(&shape)?);
+        }
+        if let Some((shape, file)) =
+            self.in_flight.as_ref().filter(|_| self.options.track_in_flight)
+        {
+            self.front_end.set_inflight_fd(shape, file.as_raw_fd())?;
         }
         Ok(())
     }
@@ -166,15 +197,16 @@ fn negotiate(path: &Path, options: &mut Options) -> Result<(Arc<UnixStream>, Fro
     let mut front_end = Frontend::from_stream(socket.try_clone()?, options.queues as u64);
     front_end.set_owner()?;
     let features = front_end.get_features()? & (options.features | feature::REQUIRED);
-    let mut wanted =
-        Protocol::MQ | Protocol::CONFIG | Protocol::REPLY_ACK | Protocol::CONFIGURE_MEM_SLOTS;
-    wanted.set(Protocol::INFLIGHT_SHMFD, options.track_in_flight);
-    let offered = front_end.get_protocol_features()?;
-    options.track_in_flight &= offered.contains(Protocol::INFLIGHT_SHMFD);
-    front_end.set_protocol_features(offered & wanted)?;
-    front_end.set_hdr_flags(VhostUserHeaderFlag::NEED_REPLY);
-    // From here on the front end refuses a queue that the back end does not have.
-    front_end.get_queue_num()?;
-    front_end.set_features(features)?;
+    let mut agreed = front_end.get_protocol_features()? & options.vmm.protocol_features();
+    options.track_in_flight &= agreed.contains(Protocol::INFLIGHT_SHMFD);
+    agreed.set(Protocol::INFLIGHT_SHMFD, options.track_in_flight);
+    front_end.set_protocol_features(agreed)?;
+    if agreed.contains(Protocol::REPLY_ACK) {
+        front_end.set_hdr_flags(VhostUserHeaderFlag::NEED_REPLY);
+    }
+    if agreed.contains(Protocol::MQ) {
+        // From here on the front end refuses a queue that the back end does not have.
+        front_end.get_queue_num()?;
+    }
     Ok((Arc::new(socket), front_end, features))
 }

@@ -24,10 +24,12 @@
 mod client;
 mod queue;
 mod ring;
+mod vmm;
 
 pub use client::{Client, Options, feature};
 pub use queue::{Completion, Queue, Request, Status};
 pub use ring::Ring;
+pub use vmm::Vmm;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

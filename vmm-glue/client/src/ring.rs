@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use vhost::vhost_user::{Frontend, VhostUserFrontend};
+use vhost::vhost_user::Frontend;
 use vhost::{VhostBackend, VringConfigData};
 use virtio_bindings::virtio_ring::VRING_USED_F_NO_NOTIFY;
 use virtio_queue::desc::split::Descriptor;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Vmm};
 
 const PATIENCE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 /// What the front end claims as its own address of guest address 0. Back ends only subtract it.
@@ -65,13 +65,14 @@ impl Ring {
         })
     }
 
-    /// Hands the ring to a back end. As QEMU does after a crash, it names the used index as the
-    /// place to resume, and does not kick.
+    /// Hands the ring to a back end. As the place to resume QEMU names the used index, and the
+    /// others the available one. None kicks.
     pub(crate) fn start(
         &mut self,
         front_end: &mut Frontend,
         socket: Arc<UnixStream>,
         index: usize,
+        vmm: Vmm,
     ) -> Result<()> {
         self.socket = socket;
         let addresses = VringConfigData {
@@ -82,12 +83,15 @@ impl Ring {
             avail_ring_addr: FRONT_END_BASE + self.available,
             ..VringConfigData::default()
         };
-        front_end.set_vring_num(index, self.size)?;
-        front_end.set_vring_base(index, self.used_index()?)?;
+        if vmm == Vmm::Qemu {
+            front_end.set_vring_base(index, self.used_index()?)?;
+        }
         front_end.set_vring_addr(index, &addresses)?;
+        if vmm != Vmm::Qemu {
+            front_end.set_vring_base(index, self.kicked_at)?;
+        }
         front_end.set_vring_call(index, &self.call)?;
-        front_end.set_vring_kick(index, &self.kick)?;
-        Ok(front_end.set_vring_enable(index, true)?)
+        Ok(front_end.set_vring_kick(index, &self.kick)?)
     }
 
     pub fn size(&self) -> u16 {

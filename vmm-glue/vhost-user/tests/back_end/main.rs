@@ -8,3 +8,4 @@ mod harness;
 mod lifecycle;
 mod parsing;
 mod requests;
+mod vmms;
