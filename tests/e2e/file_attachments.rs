@@ -201,7 +201,8 @@ fn each_way_to_sync_outlasts_a_power_cut_and_the_attachment_fails() {
     let power = LoopMount::ext4(GIB);
     let mut host = Attached::new(Host::start_at(power.path().join("data"), &[]), "1M");
     let write = |file: &File, data: &[u8]| file.write_all_at(data, 0).unwrap();
-    let ways: [&dyn Fn(&Attached, &[u8]); 5] = [
+    type Way<'a> = &'a dyn Fn(&Attached, &[u8]);
+    let ways: [Way<'_>; 5] = [
         &|host, data| {
             write(&host.open(0), data);
             host.open(0).sync_data().unwrap();
