@@ -159,6 +159,9 @@ pub struct AttachRequest {
     pub socket: PathBuf,
     #[serde(default)]
     pub read_only: bool,
+    /// A guest is about to boot from it.
+    #[serde(default)]
+    pub boot: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

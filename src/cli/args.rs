@@ -115,6 +115,9 @@ pub enum ClientCommand {
         /// Refuse writes; a checkpoint always does
         #[arg(long)]
         read_only: bool,
+        /// A guest will boot from it: fetch what the last boot read, and record this one
+        #[arg(long)]
+        boot: bool,
         /// Print only this VMM's drive configuration
         #[arg(long)]
         vmm: Option<super::drives::Vmm>,

@@ -126,8 +126,8 @@ async fn run_client(
         ClientCommand::Diff { from, to } => {
             report::diff(client.diff(&from, &to).await?, output).await?;
         }
-        ClientCommand::Attach { reference, socket, read_only, vmm } => {
-            let request = attach_request(socket, read_only)?;
+        ClientCommand::Attach { reference, socket, read_only, boot, vmm } => {
+            let request = attach_request(socket, read_only, boot)?;
             // First, so that a VMM that cannot use it leaves nothing attached.
             let path = request.socket.to_string_lossy();
             vmm.map(|vmm| drives::Drives::new("", request.protocol, &path, read_only).text(vmm))
@@ -181,13 +181,17 @@ async fn run_client(
     Ok(ExitCode::SUCCESS)
 }
 
-fn attach_request(socket: AttachSocket, read_only: bool) -> Result<AttachRequest, CliError> {
+fn attach_request(
+    socket: AttachSocket,
+    read_only: bool,
+    boot: bool,
+) -> Result<AttachRequest, CliError> {
     let (protocol, path) = match socket {
         AttachSocket { nbd: Some(path), .. } => (Protocol::Nbd, path),
         AttachSocket { vhost_user: Some(path), .. } => (Protocol::VhostUser, path),
         AttachSocket { file, .. } => (Protocol::File, file.unwrap_or_default()),
     };
-    Ok(AttachRequest { protocol, socket: absolute(&path)?, read_only })
+    Ok(AttachRequest { protocol, socket: absolute(&path)?, read_only, boot })
 }
 
 /// The host has a working directory of its own.

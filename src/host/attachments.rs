@@ -96,6 +96,17 @@ impl Attachments {
         found.into_iter().next().unwrap_or(Err(VolumeError::Displaced(reference.clone()).into()))
     }
 
+    /// Says that a guest is about to boot from what is served at `socket`.
+    pub async fn begin_boot(&self, reference: &Reference, socket: &Path) {
+        // It only costs time to go without.
+        let Ok(volume) = self.engine.describe(reference).await else { return };
+        self.select(reference, |entry| {
+            let front_end =
+                entry.front_end.as_ref().ok().filter(|_| entry.endpoint.socket == socket);
+            front_end.map(|front_end| front_end.disk.begin_boot(volume.volume_id))
+        });
+    }
+
     pub async fn attach(
         &self,
         reference: &Reference,

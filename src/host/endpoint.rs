@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coppice_engine::{Attachment, BlockVolume, Engine, HostId};
+use coppice_engine::{Attachment, BlockVolume, BootDisk, Engine, HostId};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -99,13 +99,15 @@ pub enum Place {
 pub struct FrontEnd {
     socket: Option<Bound>,
     pub volume: BlockVolume,
+    /// The same, as the server sees it.
+    pub disk: Arc<BootDisk>,
     server: Server,
 }
 
 enum Server {
     Nbd(coppice_nbd::Server),
     VhostUser(coppice_vhost_user::Server),
-    File(coppice_disk_file::Server<BlockVolume>),
+    File(coppice_disk_file::Server<BootDisk>),
     Tcp(TcpClients),
 }
 
@@ -123,8 +125,8 @@ impl FrontEnd {
         place: Place,
         volume: BlockVolume,
     ) -> Result<Self, ApiError> {
-        let (name, device, buffers) =
-            (reference.to_string(), Arc::new(volume.clone()), engine.buffers());
+        let disk = Arc::new(BootDisk::new(volume.clone()));
+        let (name, device, buffers) = (reference.to_string(), disk.clone(), engine.buffers());
         let (socket, server) = match place {
             Place::Nbd((listener, socket)) => {
                 let server = coppice_nbd::Server::start(listener, &name, device, buffers);
@@ -144,7 +146,7 @@ impl FrontEnd {
             let message = format!("cannot serve {name}: {error}; detach other volumes first");
             ApiError::new(Code::Unavailable, message)
         })?;
-        Ok(Self { socket, volume, server })
+        Ok(Self { socket, volume, disk, server })
     }
 
     /// Whether its path still leads to it.
@@ -156,7 +158,8 @@ impl FrontEnd {
     }
 
     pub fn for_tcp(volume: BlockVolume) -> Self {
-        Self { socket: None, volume, server: Server::Tcp(TcpClients::default()) }
+        let disk = Arc::new(BootDisk::new(volume.clone()));
+        Self { socket: None, volume, disk, server: Server::Tcp(TcpClients::default()) }
     }
 
     pub fn tcp_clients(&self) -> Option<&TcpClients> {
@@ -177,5 +180,6 @@ impl FrontEnd {
                 clients.present.wait().await;
             }
         }
+        self.disk.end_boot().await;
     }
 }

@@ -141,7 +141,13 @@ impl Host {
         if !request.read_only {
             self.let_tcp_writer_leave(reference).await?;
         }
-        self.0.attachments.attach(reference, request, attachments::User::Client).await
+        let is_boot = request.boot;
+        let attachment =
+            self.0.attachments.attach(reference, request, attachments::User::Client).await?;
+        if is_boot {
+            self.0.attachments.begin_boot(reference, &attachment.socket).await;
+        }
+        Ok(attachment)
     }
 
     /// Ends the attachment at `socket`, or all of the reference's, on whichever hosts they are.

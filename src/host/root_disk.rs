@@ -10,7 +10,8 @@ impl Host {
     pub async fn attach_root_disk(&self, volume: &VolumeName) -> Result<(), ApiError> {
         let (reference, socket) = (volume.head(), self.sandboxes().disk_socket(volume));
         self.let_tcp_writer_leave(&reference).await?;
-        let request = AttachRequest { protocol: Protocol::VhostUser, socket, read_only: false };
+        let request =
+            AttachRequest { protocol: Protocol::VhostUser, socket, read_only: false, boot: false };
         self.0.attachments.attach(&reference, request, User::Sandbox).await.map(drop)
     }
 
@@ -27,5 +28,10 @@ impl Host {
     /// Fails if the attachment has.
     pub fn root_disk(&self, volume: &VolumeName) -> Result<BlockVolume, ApiError> {
         self.0.attachments.device(&volume.head(), &self.sandboxes().disk_socket(volume))
+    }
+
+    /// Fetches what the last boot read, and records this one.
+    pub async fn begin_boot(&self, volume: &VolumeName) {
+        self.0.attachments.begin_boot(&volume.head(), &self.sandboxes().disk_socket(volume)).await;
     }
 }

@@ -25,6 +25,7 @@ pub async fn start(
 ) -> Result<api::Sandbox, ApiError> {
     let boot = async |store: &Store<Annex>| {
         paused::refuse_if_paused(host.engine(), volume, store.find().await?).await?;
+        host.begin_boot(volume).await;
         let (folder, probe) = (host.sandboxes().folder(volume), &host.sandboxes().probe);
         let sandbox =
             Arc::new(Sandbox::launch(&folder, &volume.to_string(), settings, probe).await?);

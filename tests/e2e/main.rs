@@ -7,6 +7,7 @@ mod support;
 
 mod api;
 mod attachments;
+mod boots;
 mod cluster;
 mod containers;
 mod drives;

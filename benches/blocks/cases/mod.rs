@@ -1,5 +1,6 @@
 //! Each case prepares all that it needs, so it gives the same figure alone as in a full run.
 
+mod boot;
 mod branching;
 mod cluster;
 mod scale;
@@ -46,6 +47,8 @@ pub fn all() -> Vec<Case> {
         case("space/overwrite-4k", |bench| space::sustained_overwrites(bench, 4 << 10, 32)),
         case("space/overwrite-1m", |bench| space::sustained_overwrites(bench, MIB, 8)),
         case("space/delete", space::delete_cost),
+        case("boot/guest", boot::in_a_guest),
+        case("boot/chroot", boot::in_a_chroot),
         case("cluster/writes", cluster::writes),
         case("cluster/api", cluster::api_latency),
         case("cluster/flush", cluster::flush_latency),

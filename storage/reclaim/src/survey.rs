@@ -4,7 +4,7 @@ use coppice_catalog::{Catalog, Transaction};
 use coppice_log::{LOGS, SEGMENTS, SegmentId, SegmentRecord};
 use coppice_tree::Subtree;
 use coppice_volume::tables::{
-    CHECKPOINTS, NODE_LOGS, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES,
+    BOOTS, CHECKPOINTS, NODE_LOGS, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES,
     VolumeId,
 };
 use coppice_volume::{Reference, VolumeError};
@@ -39,7 +39,7 @@ pub(crate) struct LiveSnapshot {
 impl Survey {
     pub async fn take(catalog: &Catalog) -> Result<Self, ReclaimError> {
         let revision = catalog.revision().await?;
-        let [volumes, checkpoints, pins, snapshots, logs, node_logs, segments] = catalog
+        let [volumes, checkpoints, pins, snapshots, logs, node_logs, segments, boots] = catalog
             .scan([
                 VOLUMES.prefix(),
                 CHECKPOINTS.prefix(),
@@ -48,6 +48,7 @@ impl Survey {
                 LOGS.prefix(),
                 NODE_LOGS.prefix(),
                 SEGMENTS.prefix(),
+                BOOTS.prefix(),
             ])
             .await?;
         let volumes = BTreeMap::from_iter(VOLUMES.decode_rows(volumes)?);
@@ -62,6 +63,14 @@ impl Survey {
                     _ = named.insert((key.0, volume.name.at(&key.1)), checkpoint.state.snapshot)
                 }
                 None => garbage.push(CHECKPOINTS.delete(&key)),
+            }
+        }
+
+        let origins = volumes.values().filter_map(|volume| volume.origin.as_ref());
+        let parents = BTreeSet::from_iter(origins.map(|origin| VolumeId(origin.volume_id)));
+        for (id, _) in BOOTS.decode_rows(boots)? {
+            if !volumes.contains_key(&id) && !parents.contains(&id) {
+                garbage.push(BOOTS.delete(&id));
             }
         }
 

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod block;
+mod boot;
 mod context;
 mod error;
 mod folder;
@@ -17,6 +18,7 @@ mod volumes;
 mod weak_map;
 
 pub use block::{Annex, BlockRun, BlockVolume, Edit, Root};
+pub use boot::BootDisk;
 pub use context::VolumeLimits;
 pub use error::VolumeError;
 pub use hosts::{HostId, Hosts, SoleHost};

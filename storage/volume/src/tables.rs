@@ -28,6 +28,8 @@ pub const SNAPSHOTS: Table<SnapshotId, SnapshotRecord> = Table::new("snapshot");
 pub const UNFOLDED: Table<SnapshotId, ()> = Table::new("unfolded");
 /// The log that each host's folds write their nodes to.
 pub const NODE_LOGS: Table<HostId, LogId> = Table::new("node-log");
+/// What a boot read. It is kept while its volume, or a branch of that, exists.
+pub const BOOTS: Table<VolumeId, crate::boot::BootRecord> = Table::new("boot");
 pub const ATTACHMENTS: Table<(VolumeId, u64), AttachmentRecord> = Table::new("attachment");
 pub const ENDPOINTS: Table<(HostId, String), ()> = Table::new("endpoint");
 

@@ -37,6 +37,16 @@ impl OpenSegment {
         offset.map(u64::from).ok_or(LogError::Gone(self.key.segment))
     }
 
+    /// Returns when a range of the segment is in the local cache. A local file is only told of it.
+    pub async fn fetch(&self, stored: &Range<u32>) -> Result<(), LogError> {
+        let (offset, length) = (self.locate(stored)?, stored.len() as u64);
+        match &self.cached {
+            Some(cached) => cached.fetch(offset..offset + length).await?,
+            None => self.readers.any.prefetch(offset, length),
+        }
+        Ok(())
+    }
+
     /// The copies to try one by one when `readers.any` has given bad bytes for a range of the file.
     pub fn second_opinions(&self, bad: Range<u64>) -> Vec<Arc<dyn Reader>> {
         if let Some(cached) = &self.cached {

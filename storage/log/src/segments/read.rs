@@ -51,6 +51,11 @@ impl Segments {
         Ok(())
     }
 
+    /// Like [`Self::prefetch`], but it waits its turn where that gives up.
+    pub async fn fetch(&self, extent: Extent) -> Result<(), LogError> {
+        self.open(extent.segment).await?.fetch(&extent.stored()).await
+    }
+
     /// Gives `apply` the description and the name of the payload of each record in `span`.
     pub async fn replay<E: From<LogError>>(
         &self,

@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod annex;
+mod boots;
 mod cleaner;
 mod cluster;
 mod cost;

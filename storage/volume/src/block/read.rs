@@ -147,6 +147,17 @@ impl BlockVolume {
         Ok(stretches)
     }
 
+    /// Returns when what is stored elsewhere of these bytes is in the host's cache.
+    pub(crate) async fn fetch(&self, bytes: Range<u64>) -> Result<(), VolumeError> {
+        let runs = self.map(blocks_of(&bytes), None).await?;
+        let fetches = runs.iter().map(|run| self.context.segments.fetch(run.extent));
+        Ok(futures::future::try_join_all(fetches).await.map(drop)?)
+    }
+
+    pub(crate) fn context(&self) -> &crate::context::Context {
+        &self.context
+    }
+
     pub(super) async fn start_reading(&self, bytes: Range<u64>) -> Result<(), VolumeError> {
         let blocks = blocks_of(&bytes);
         let first_window = blocks.start..blocks.end.min(blocks.start + WINDOW_BLOCKS_MAX);

@@ -21,6 +21,8 @@ const PAGE_BYTES: u64 = 64 << 10;
 const FILE_COUNT: usize = 32;
 const FETCH_LOCKS: usize = 512;
 const PREFETCHES_MAX: usize = 8;
+/// For all the boots on a host together.
+const FETCHES_MAX: usize = 32;
 
 /// Names the bytes of a segment's file. Every copy with one layout has the same bytes, and each
 /// compaction keeps less than the one before.
@@ -49,6 +51,7 @@ pub(super) struct ReadCache {
     /// Keep readers of one page from all fetching it.
     fetching: Vec<Mutex<()>>,
     prefetches: Arc<Semaphore>,
+    fetches: Semaphore,
 }
 
 #[derive(Default)]
@@ -77,6 +80,7 @@ impl ReadCache {
             files: Mutex::default(),
             fetching: (0..FETCH_LOCKS).map(|_| Mutex::new(())).collect(),
             prefetches: Arc::new(Semaphore::new(PREFETCHES_MAX)),
+            fetches: Semaphore::new(FETCHES_MAX),
         })
     }
 

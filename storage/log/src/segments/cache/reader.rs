@@ -31,6 +31,14 @@ impl CachedReader {
         pages_of(&bytes).for_each(|page| drop(pages.remove(&(self.layout, page))));
     }
 
+    pub async fn fetch(&self, bytes: Range<u64>) -> io::Result<()> {
+        if self.find(&bytes).is_none() {
+            let _turn = self.cache.fetches.acquire().await;
+            self.read_through(bytes).await?;
+        }
+        Ok(())
+    }
+
     /// Where the cache has each part of `bytes`, if it has them all.
     fn find(&self, bytes: &Range<u64>) -> Option<Vec<Page>> {
         let pages = self.cache.pages.read();
