@@ -70,21 +70,24 @@ async fn import_from(
     request: &api::ImportRequest,
     body: &mut BodyDataStream,
 ) -> Result<Description, ApiError> {
-    let staged = host.engine().stage(name, request.size_bytes).await?;
+    let staged = host.engine().import(name, request.size_bytes, request.image_id.clone()).await?;
     let fill = host.transfer(async {
         let frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
         let batches = stream::try_unfold(frames, |mut frames| async {
             Ok(unless_stalled(frames.next_batch()).await??.map(|batch| (batch, frames)))
         });
-        let device = staged.device();
-        let write = |batch: frames::Batch| async move { Ok(device.write(&batch.writes()).await?) };
-        batches.try_for_each_concurrent(WRITES_IN_FLIGHT, write).await
+        let staged = &staged;
+        let write = |batch: frames::Batch| async move {
+            Ok::<_, ApiError>(staged.write(&batch.writes()).await?)
+        };
+        batches.try_for_each_concurrent(WRITES_IN_FLIGHT, write).await?;
+        Ok(staged.clear_the_rest().await?)
     });
     match fill.await {
         // Another import of the same image may have finished meanwhile.
         Ok(()) => match reuse_for(host, name, request).await? {
             Some(shared) => Ok(shared),
-            None => Ok(staged.commit_as(request.image_id.as_ref()).await?),
+            None => Ok(staged.commit().await?),
         },
         Err(error) => {
             if let Err(error) = staged.abort().await {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crc::{CRC_16_MODBUS, Crc};
 
-use super::allocator::Allocator;
-use super::geometry::{DESCRIPTOR_BYTES, GROUP_BLOCKS, Geometry};
+use super::allocator::{Allocator, count};
+use super::geometry::{DESCRIPTOR_BYTES, Geometry};
 use super::inode::INODE_BYTES;
 use super::{Block, Fields};
 use crate::Result;
@@ -17,6 +17,7 @@ const TABLE_ZEROED: u16 = 4;
 const CHECKSUM_OFFSET: usize = 0x1e;
 static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
 
+#[derive(Default)]
 pub struct Group {
     number: u64,
     block_bitmap: u64,
@@ -28,22 +29,26 @@ pub struct Group {
 }
 
 impl Group {
-    /// Places all groups' tables together at the start, which `flex_bg` allows.
-    pub fn place_all(geometry: &Geometry, allocator: &mut Allocator<'_>) -> Result<Vec<Self>> {
-        let mut place = |blocks| -> Result<Vec<u64>> {
-            (0..geometry.groups).map(|_| allocator.exactly(blocks)).collect()
-        };
-        let (block_bitmaps, inode_bitmaps) = (place(1)?, place(1)?);
-        let tables = place(geometry.inode_table_blocks())?;
-        let group = |(index, inode_table): (usize, u64)| Self {
-            number: index as u64,
-            block_bitmap: block_bitmaps[index],
-            inode_bitmap: inode_bitmaps[index],
-            inode_table,
-            inodes: Vec::new(),
-            directories: 0,
-        };
-        Ok(tables.into_iter().enumerate().map(group).collect())
+    pub fn all(geometry: &Geometry) -> Vec<Self> {
+        (0..geometry.groups).map(|number| Self { number, ..Self::default() }).collect()
+    }
+
+    /// Places all groups' tables together, which `flex_bg` allows.
+    pub fn place_all(
+        groups: &mut [Self],
+        geometry: &Geometry,
+        allocator: &mut Allocator<'_>,
+    ) -> Result<()> {
+        for group in &mut *groups {
+            group.block_bitmap = allocator.exactly(1)?;
+        }
+        for group in &mut *groups {
+            group.inode_bitmap = allocator.exactly(1)?;
+        }
+        for group in groups {
+            group.inode_table = allocator.exactly(geometry.inode_table_blocks())?;
+        }
+        Ok(())
     }
 
     pub fn set_inode(&mut self, index: usize, inode: [u8; INODE_BYTES], is_directory: bool) {
@@ -57,24 +62,25 @@ impl Group {
     pub fn write(
         &self,
         geometry: &Geometry,
-        used_blocks: u64,
+        free_blocks: &[Range<u64>],
         uuid: &[u8; 16],
         pieces: &mut Pieces<'_>,
     ) -> Result<[u8; DESCRIPTOR_BYTES as usize]> {
         let Range { start, end } = geometry.group_range(self.number);
         let used_inodes = self.inodes.len() as u64;
+        let used_blocks = end - start - count(free_blocks);
         let mut flags = TABLE_ZEROED;
         // `e2fsck` wants a real bitmap for the last group.
         if used_blocks == geometry.header_blocks(self.number) && end < geometry.blocks {
             flags |= BLOCKS_UNUSED;
         } else {
-            pieces.write(self.block_bitmap * BLOCK_BYTES, &bitmap(used_blocks..end - start))?;
+            pieces.write(self.block_bitmap * BLOCK_BYTES, &bitmap(free_blocks))?;
         }
         if used_inodes == 0 {
             flags |= INODES_UNUSED;
         } else {
             let free = used_inodes..geometry.group_inodes;
-            pieces.write(self.inode_bitmap * BLOCK_BYTES, &bitmap(free))?;
+            pieces.write(self.inode_bitmap * BLOCK_BYTES, &bitmap(&[free]))?;
             pieces.write(self.inode_table * BLOCK_BYTES, self.inodes.as_flattened())?;
         }
 
@@ -95,10 +101,10 @@ impl Group {
 }
 
 /// Every bit is set but those of `free`, also past the group's end.
-fn bitmap(free: Range<u64>) -> Block {
-    let mut bitmap = [0; _];
-    for bit in (0..free.start).chain(free.end..GROUP_BLOCKS) {
-        bitmap[bit as usize / 8] |= 1 << (bit % 8);
+fn bitmap(free: &[Range<u64>]) -> Block {
+    let mut bitmap = [u8::MAX; _];
+    for bit in free.iter().cloned().flatten() {
+        bitmap[bit as usize / 8] &= !(1 << (bit % 8));
     }
     bitmap
 }

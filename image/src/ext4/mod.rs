@@ -1,7 +1,8 @@
 //! Writes a fresh ext4 file system in one pass. Field offsets are those of the kernel's
 //! `Documentation/filesystems/ext4`.
 //!
-//! Bitmaps, inode tables and the journal come first, and then the files, packed. All that is unused
+//! The files come first, packed, and then the journal, bitmaps and inode tables. So a root's files
+//! lie in the same blocks on disks of different sizes, which can then share them. All that is unused
 //! is left as holes and marked as zeroed, so a guest has nothing to initialise. There are no
 //! metadata checksums, because the volume below checks every block.
 
@@ -57,7 +58,7 @@ impl FileSystem {
     }
 
     pub fn write(self, pieces: &mut Pieces<'_>) -> Result<()> {
-        Writer::new(&self.geometry, pieces)?.write(&self.root, &self.numbering)
+        Writer::new(&self.geometry, pieces).write(&self.root, &self.numbering)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use super::allocator::Allocator;
+use super::allocator::{Allocator, count};
 use super::extents::{self, Extent};
 use super::geometry::Geometry;
 use super::groups::Group;
@@ -28,25 +28,24 @@ pub struct Writer<'a, 'sink> {
 }
 
 impl<'a, 'sink> Writer<'a, 'sink> {
-    pub fn new(geometry: &'a Geometry, pieces: &'a mut Pieces<'sink>) -> Result<Self> {
-        let mut allocator = Allocator::new(geometry);
-        let groups = Group::place_all(geometry, &mut allocator)?;
-        Ok(Self { geometry, allocator, groups, pieces })
+    pub fn new(geometry: &'a Geometry, pieces: &'a mut Pieces<'sink>) -> Self {
+        Self { geometry, allocator: Allocator::new(geometry), groups: Group::all(geometry), pieces }
     }
 
     pub fn write(mut self, root: &Root, numbering: &Numbering) -> Result<()> {
         let uuid = rand::random();
-        let journal = self.write_journal(&uuid)?;
         for inode in &numbering.inodes {
             self.write_node(root, numbering, inode)?;
         }
-        let Self { geometry, allocator, groups, pieces } = self;
+        let journal = self.write_journal(&uuid)?;
+        let Self { geometry, mut allocator, mut groups, pieces } = self;
+        Group::place_all(&mut groups, geometry, &mut allocator)?;
         let mut descriptors = Vec::new();
-        let mut used_blocks = 0;
+        let mut used_blocks = geometry.blocks;
         for (number, group) in (0..).zip(&groups) {
-            let used = allocator.used_blocks(number);
-            descriptors.extend(group.write(geometry, used, &uuid, pieces)?);
-            used_blocks += used;
+            let free = allocator.free_blocks(number);
+            descriptors.extend(group.write(geometry, &free, &uuid, pieces)?);
+            used_blocks -= count(&free);
         }
         let used_inodes = numbering.inode_count();
         Superblock { geometry, uuid, used_blocks, used_inodes, journal: &journal }

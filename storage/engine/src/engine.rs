@@ -111,6 +111,21 @@ impl Engine {
             .await?)
     }
 
+    /// Like [`Self::stage`], but it shares what it can with an earlier import of the image.
+    pub async fn import(
+        &self,
+        name: &VolumeName,
+        size_bytes: u64,
+        image: Option<crate::ImageId>,
+    ) -> Result<crate::Import, Error> {
+        let name = name.clone();
+        Ok(self
+            .complete(
+                |engine| async move { engine.0.volumes.import(&name, size_bytes, image).await },
+            )
+            .await?)
+    }
+
     /// A volume that shares all with an earlier import of the image at this size, if one is kept.
     pub async fn reuse_image(
         &self,

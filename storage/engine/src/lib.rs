@@ -14,8 +14,8 @@ pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
 pub use coppice_replica::NodeStatus;
 pub use coppice_volume::Annex;
 pub use coppice_volume::{
-    Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Label, NameError,
-    Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
+    Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Label,
+    NameError, Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
 };
 pub use directory::{
     ClusterOptions, ColdDisk, EmbeddedOptions, MASTER_KEY_FILE, StorageNode, create_master_key,

@@ -25,6 +25,6 @@ pub use hosts::{HostId, Hosts, SoleHost};
 pub use names::{Label, NameError, Reference, VolumeName};
 pub use tables::Origin;
 pub use volumes::{
-    Attachment, Changes, Description, ImageId, PinTicket, Pinned, SIZE_BYTES_MAX, Staged,
+    Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Staged,
     Unsettled, Volumes,
 };

@@ -46,7 +46,8 @@ fn an_image_pulled_from_a_registry_boots() {
     support::run(&mut pull(&guests, &registry.reference()));
     assert_built(&guests, "disk");
     guests.boot("disk", &[]);
-    assert_eq!(guests.inside("disk", "cat /etc/changed"), "two");
+    let seen = guests.inside("disk", "cat /etc/changed; echo $GREETING; pwd");
+    assert_eq!(seen, "two\na \"b\" c\n/home/me");
     guests.stop_clean("disk");
 }
 

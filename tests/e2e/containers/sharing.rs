@@ -50,6 +50,35 @@ fn imports_share_their_data_until_the_last_is_deleted() {
 }
 
 #[test]
+fn another_size_shares_the_files_and_keeps_nothing_else_of_the_first() {
+    let (host, fresh) = (Host::start(), Host::start());
+    build(&host);
+    host.run(&["import", "first", "layout", "--size", "1G"]);
+    let layout = host.path("layout");
+    for size in ["24m", "300m", "40g"] {
+        let (name, before) = (format!("disk-{size}"), stored_bytes(&host));
+        host.run(&["import", &name, "layout", "--size", size]);
+        assert!(stored_bytes(&host) < before + MIB / 2, "{size}");
+        assert_built(&host, &name);
+
+        let alone = fresh.json(&["import", &name, layout.to_str().unwrap(), "--size", size]);
+        assert_eq!(host.json(&["info", &name])["size_bytes"], alone["size_bytes"]);
+        // Growing would show whatever was left past the end.
+        let holes = |host: &Host| {
+            host.run(&["resize", &name, "50G"]);
+            let uri = support::nbd_uri(&host.attach_nbd(&name));
+            support::run(host.tool("nbdinfo").args(["--map", &uri]))
+        };
+        assert_eq!(holes(&host), holes(&fresh));
+        fresh.shell(&format!("$COPPICE detach {name}; $COPPICE delete {name}"));
+    }
+    host.run(&["delete", "first"]);
+    host.run(&["gc"]);
+    assert_built(&host, "disk-300m");
+    host.run(&["fsck"]);
+}
+
+#[test]
 fn a_volumes_token_can_neither_take_an_image_nor_pass_its_data_off_as_one() {
     let host = TcpHost::start();
     build(&host);

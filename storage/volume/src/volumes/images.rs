@@ -7,7 +7,7 @@ use coppice_catalog::Transaction;
 use serde::{Deserialize, Serialize};
 
 use super::{Description, Volumes};
-use crate::tables::{CHECKPOINTS, CheckpointRecord, VolumeId, VolumeRecord};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, NAMES, State, VolumeId, VolumeRecord};
 use crate::{Label, VolumeError, VolumeName};
 
 const LABEL_PREFIX: &str = "image-";
@@ -59,25 +59,37 @@ impl Volumes {
         image: &ImageId,
         size_bytes: u64,
     ) -> Result<Option<Description>, VolumeError> {
-        let label = image.label();
-        for earlier in self.list().await? {
-            if earlier.reference.label.as_ref() != Some(&label) || earlier.size_bytes != size_bytes
-            {
-                continue;
-            }
-            let (id, holder) = (VolumeId(earlier.volume_id), &earlier.reference.volume);
-            let (checkpoint, exists) = match self.find_checkpoint(id, holder, &label).await {
-                Err(VolumeError::NotFound(_)) => continue,
-                found => found?,
-            };
+        let fits = |earlier_bytes| earlier_bytes == size_bytes;
+        // Each further round follows the deletion of what was found.
+        while let Some((state, exists)) = self.find_image(image, fits).await? {
             let new = self.new_volume(name).await?;
-            let record = new.record(checkpoint.state, None);
+            let record = new.record(state, None);
             let insert = exists.and(new.insert(&record)).and(image.mark(new.id, &record));
             if self.catalog().commit(insert).await? {
                 return Ok(Some(Description::of_volume(new.id, record)));
             }
-            if self.resolve(name).await.is_ok() {
+            if self.catalog().get(&NAMES, name).await?.is_some() {
                 return Err(new.name_taken());
+            }
+        }
+        Ok(None)
+    }
+
+    /// An earlier import whose size fits, and the conditions under which it still exists.
+    pub(super) async fn find_image(
+        &self,
+        image: &ImageId,
+        fits: impl Fn(u64) -> bool,
+    ) -> Result<Option<(State, Transaction)>, VolumeError> {
+        let label = image.label();
+        for earlier in self.list().await? {
+            if earlier.reference.label.as_ref() != Some(&label) || !fits(earlier.size_bytes) {
+                continue;
+            }
+            let (id, holder) = (VolumeId(earlier.volume_id), &earlier.reference.volume);
+            match self.find_checkpoint(id, holder, &label).await {
+                Err(VolumeError::NotFound(_)) => {}
+                found => return found.map(|(checkpoint, exists)| Some((checkpoint.state, exists))),
             }
         }
         Ok(None)

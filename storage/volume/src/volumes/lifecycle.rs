@@ -17,7 +17,7 @@ use crate::{BlockVolume, Origin, Reference, VolumeError, VolumeName};
 pub const SIZE_BYTES_MAX: u64 = 256 << 40;
 
 /// Sizes are rounded up to whole sectors.
-fn block_shape(size_bytes: u64) -> Result<Shape, VolumeError> {
+pub(super) fn block_shape(size_bytes: u64) -> Result<Shape, VolumeError> {
     if !(1..=SIZE_BYTES_MAX).contains(&size_bytes) {
         return Err(VolumeError::BadSize(size_bytes));
     }
@@ -89,8 +89,18 @@ impl Volumes {
 
     /// A volume that nobody sees until it is committed.
     pub async fn stage(&self, name: &VolumeName, size_bytes: u64) -> Result<Staged, VolumeError> {
+        self.stage_from(name, blank(size_bytes)?, Transaction::default()).await
+    }
+
+    /// `is_alive` holds while `base` can be built on.
+    pub(super) async fn stage_from(
+        &self,
+        name: &VolumeName,
+        base: State,
+        is_alive: Transaction,
+    ) -> Result<Staged, VolumeError> {
         let new = self.new_volume(name).await?;
-        let insert = new.insert_unnamed(&new.record(blank(size_bytes)?, None));
+        let insert = is_alive.and(new.insert_unnamed(&new.record(base, None)));
         let insert =
             insert.and(STAGED.put(&new.id, &self.hosts().me())).and(NAMES.require_absent(name));
         let abandon = Abandon { volumes: self.clone(), id: Some(new.id) };
@@ -174,7 +184,7 @@ impl Volumes {
 /// A volume that is being filled. Dropping it discards it.
 pub struct Staged {
     device: BlockVolume,
-    head: Arc<Head>,
+    pub(super) head: Arc<Head>,
     abandon: Abandon,
 }
 
@@ -206,7 +216,10 @@ impl Staged {
     }
 
     /// The same, for a volume that may hold a container image.
-    pub async fn commit_as(mut self, image: Option<&ImageId>) -> Result<Description, VolumeError> {
+    pub(super) async fn commit_as(
+        mut self,
+        image: Option<&ImageId>,
+    ) -> Result<Description, VolumeError> {
         let (volumes, id) = (&self.abandon.volumes, self.head.id);
         // Upkeep would otherwise find the head retired, and take the claim for a new one.
         let _locked = volumes.lock(id).await;

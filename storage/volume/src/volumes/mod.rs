@@ -9,6 +9,7 @@ mod describe;
 mod history;
 mod images;
 mod lifecycle;
+mod overlay;
 mod pin;
 mod upkeep;
 
@@ -28,6 +29,7 @@ pub use attach::Attachment;
 pub use describe::Description;
 pub use images::ImageId;
 pub use lifecycle::{SIZE_BYTES_MAX, Staged};
+pub use overlay::Import;
 pub use pin::{Changes, PinTicket, Pinned};
 pub use upkeep::Unsettled;
 
