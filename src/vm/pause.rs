@@ -20,9 +20,14 @@ pub async fn pause(host: &Host, volume: &VolumeName) -> Result<u64, ApiError> {
     let turn = running.turn().await.ok_or_else(|| not_running(volume))?;
     let halted = save(host, volume, &running).await?;
     let changed_bytes = halted.changed_bytes;
-    halted.end().await;
+    let remains = halted.end().await;
     drop(turn);
-    host.until_stopped(running.released()).await.map(|()| changed_bytes)
+    let released = host.until_stopped(running.released()).await;
+    tokio::task::spawn_blocking(|| drop(remains));
+    released.map(|()| changed_bytes).map_err(|ApiError { code, message }| ApiError {
+        code,
+        message: format!("{volume} is paused, but its volume is not free yet: {message}"),
+    })
 }
 
 /// If it fails before the guest has written to its disk, it can be tried again.

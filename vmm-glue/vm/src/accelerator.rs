@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::error::failed_to;
-use crate::{Accelerator, Error, Machine, qemu};
+use crate::{Accelerator, Error, Machine, memory, qemu};
 
 const FORMAT_VERSION: u32 = 1;
 const PROBE_WAIT: Duration = Duration::from_secs(5);
@@ -60,7 +60,7 @@ impl KvmProbe {
 async fn boots_with_kvm(folder: &Path, kernel: &Path) -> Result<bool, Error> {
     let accelerator = Accelerator::Kvm;
     let machine = Machine { cpus: 1, memory_bytes: 256 << 20, accelerator, kernel: kernel.into() };
-    let memory = qemu::new_memory(machine.memory_bytes)?;
+    let memory = memory::create(machine.memory_bytes)?;
     let (mut child, console) = qemu::spawn(qemu::probe(folder, &machine), &memory)?;
     if timeout(PROBE_WAIT, child.wait()).await.is_err() {
         child.kill().await.map_err(failed_to("end the KVM probe"))?;

@@ -47,12 +47,13 @@ pub(crate) struct Channel {
 }
 
 impl Link {
-    /// Returns when the agent answers. What an earlier connection left in the port is discarded.
-    pub async fn greet(stream: UnixStream, host_name: &str) -> io::Result<Self> {
+    /// Returns when the agent answers. What an earlier connection left in the port is discarded,
+    /// unless there was none: that takes an emulated guest a while.
+    pub async fn greet(stream: UnixStream, host_name: &str, is_first: bool) -> io::Result<Self> {
         // Channels count up from a random number, so late frames of old commands match none.
         let nonce = rand::random::<u64>() >> 1;
         let hello = Frame::empty(Kind::Hello, nonce).encode();
-        let greeting = [&vec![0; RESET_BYTES][..], &hello].concat();
+        let greeting = [&vec![0; if is_first { 0 } else { RESET_BYTES }][..], &hello].concat();
         let (reader, mut writer) = stream.into_split();
         let mut reader = BufReader::new(reader);
         tokio::try_join!(writer.write_all(&greeting), skip_past(&mut reader, &hello))?;
@@ -177,7 +178,7 @@ mod tests {
                 guest.write_all(&Frame::empty(kind, frame.channel).encode()).await.unwrap();
             }
         };
-        let (link, ()) = tokio::join!(Link::greet(host, "box"), answer);
+        let (link, ()) = tokio::join!(Link::greet(host, "box", false), answer);
         (link.unwrap(), guest)
     }
 

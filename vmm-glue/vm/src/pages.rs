@@ -4,6 +4,7 @@
 //! digest is either zero or true of the stored page, wherever a save was cut short.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,15 +16,20 @@ use rustix::io::Errno;
 
 use crate::Error;
 use crate::error::failed_to;
+use crate::memory::{HUGE_PAGE, Mapping};
 
 pub(crate) const PAGE: usize = BLOCK_BYTES as usize;
 const DIGEST: usize = 16;
 /// The memory in one stripe.
 pub(crate) const STRIPE: usize = PAGE / DIGEST * PAGE;
 const STORED_STRIPE_BYTES: u64 = (PAGE + STRIPE) as u64;
+const STRIPES_PER_HUGE_PAGE: u64 = (HUGE_PAGE / STRIPE) as u64;
+/// With this much data in it, a huge page is worth the memory that its holes then take.
+const HUGE_PAGE_DATA_MIN: usize = HUGE_PAGE / 4 * 3;
 pub(crate) const KEY_BYTES: usize = 32;
 /// Enough to keep a few cores busy while others wait for the network. Each holds one stripe.
 const WORKERS: usize = 8;
+const FILL: &str = "fill the guest's memory";
 
 /// GMAC, which is several times faster than a hash. One nonce is enough, because no guest sees
 /// the key or a digest: without those, it cannot make two pages collide.
@@ -88,7 +94,7 @@ impl<D: BlockDevice + Clone> Stripes<D> {
 
     /// Stores `memory`, which must not change meanwhile. Returns the bytes that had changed.
     pub async fn save(&self, memory: &Arc<File>, digester: &Arc<Digester>) -> Result<u64, Error> {
-        let queue = Queue::over(memory)?;
+        let queue = Queue::up_to(count_stripes(memory)?);
         let mut next = 0;
         while next < queue.count {
             let used = next_used(memory, next)?.unwrap_or(queue.count);
@@ -115,39 +121,71 @@ impl<D: BlockDevice + Clone> Stripes<D> {
         queue.share_out(work).await
     }
 
-    /// Fills `memory`, which is new. A page of zeroes stays a hole, and so costs no memory.
+    /// Fills `memory`, which is new and which nobody else touches meanwhile.
     pub async fn load(&self, memory: &Arc<File>) -> Result<(), Error> {
+        let count = count_stripes(memory)?;
+        let mapping = Arc::new(Mapping::new(memory.clone()).map_err(failed_to(FILL))?);
         let work = |queue: Arc<Queue>| {
-            let (stripes, memory) = (self.clone(), memory.clone());
+            let (stripes, memory, mapping) = (self.clone(), memory.clone(), mapping.clone());
             async move {
-                let mut pages = vec![0; STRIPE];
-                while let Some(index) = queue.take().await {
-                    stripes.load_one(index, &mut pages, &memory).await?;
+                while let Some(page) = queue.take().await {
+                    let first = page * STRIPES_PER_HUGE_PAGE;
+                    let indexes = first..count.min(first + STRIPES_PER_HUGE_PAGE);
+                    stripes.load_huge_page(indexes, &memory, &mapping).await?;
                 }
                 Ok(0)
             }
         };
-        Queue::over(memory)?.share_out(work).await.map(drop)
+        Queue::up_to(count.div_ceil(STRIPES_PER_HUGE_PAGE)).share_out(work).await.map(drop)
     }
 
-    async fn load_one(&self, index: u64, pages: &mut [u8], memory: &File) -> Result<(), Error> {
-        let (start, mut done, mut is_read) = (self.offset(index) + BLOCK_BYTES, 0, false);
-        while done < STRIPE as u64 {
-            let rest = STRIPE as u64 - done;
-            for stretch in self.device.allocation(start + done, rest, STRIPE / PAGE).await? {
-                if stretch.is_data {
-                    if !std::mem::replace(&mut is_read, true) {
-                        self.read(index, pages).await?;
-                    }
-                    let data = &pages[done as usize..][..stretch.length as usize];
-                    let filled = memory.write_all_at(data, index * STRIPE as u64 + done);
-                    filled.map_err(failed_to("fill the guest's memory"))?;
-                }
-                done += stretch.length;
+    /// Where there is little data, pages of zeroes stay holes, which cost no memory.
+    async fn load_huge_page(
+        &self,
+        indexes: Range<u64>,
+        memory: &File,
+        mapping: &Mapping,
+    ) -> Result<(), Error> {
+        let mut stored = Vec::new();
+        for index in indexes.clone() {
+            stored.push(self.data_of(index).await?);
+        }
+        if stored.iter().flatten().map(Range::len).sum::<usize>() >= HUGE_PAGE_DATA_MIN {
+            // SAFETY: so much data takes all of its stripes, and only one worker gets each number.
+            let page = unsafe { mapping.huge_page(indexes.start / STRIPES_PER_HUGE_PAGE) };
+            for (index, pages) in indexes.zip(page.map_err(failed_to(FILL))?.chunks_mut(STRIPE)) {
+                self.read(index, pages).await?;
+            }
+            return Ok(());
+        }
+        for (index, stretches) in indexes.zip(stored).filter(|(_, data)| !data.is_empty()) {
+            let mut pages = vec![0; STRIPE];
+            self.read(index, &mut pages).await?;
+            for data in stretches {
+                let offset = index * STRIPE as u64 + data.start as u64;
+                memory.write_all_at(&pages[data], offset).map_err(failed_to(FILL))?;
             }
         }
         Ok(())
     }
+
+    /// The parts of a stripe's pages that are not holes.
+    async fn data_of(&self, index: u64) -> Result<Vec<Range<usize>>, Error> {
+        let (start, mut done, mut data) = (self.offset(index) + BLOCK_BYTES, 0, Vec::new());
+        while done < STRIPE {
+            let (offset, rest) = (start + done as u64, (STRIPE - done) as u64);
+            for stretch in self.device.allocation(offset, rest, STRIPE / PAGE).await? {
+                let bytes = done..done + stretch.length as usize;
+                done = bytes.end;
+                data.extend(stretch.is_data.then_some(bytes));
+            }
+        }
+        Ok(data)
+    }
+}
+
+fn count_stripes(memory: &File) -> Result<u64, Error> {
+    Ok(memory.metadata().map_err(failed_to("measure the guest's memory"))?.len() / STRIPE as u64)
 }
 
 /// The first stripe from `index` on that the guest has ever touched.
@@ -158,16 +196,15 @@ fn next_used(memory: &File, index: u64) -> Result<Option<u64>, Error> {
     }
 }
 
-/// The numbers of a memory's stripes, for several workers to take.
+/// Numbers, for several workers to take.
 struct Queue {
     next: AtomicU64,
     count: u64,
 }
 
 impl Queue {
-    fn over(memory: &File) -> Result<Self, Error> {
-        let bytes = memory.metadata().map_err(failed_to("measure the guest's memory"))?.len();
-        Ok(Self { next: 0.into(), count: bytes / STRIPE as u64 })
+    fn up_to(count: u64) -> Self {
+        Self { next: 0.into(), count }
     }
 
     async fn take(&self) -> Option<u64> {

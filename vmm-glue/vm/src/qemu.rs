@@ -6,7 +6,6 @@ use std::io;
 use std::path::Path;
 
 use coppice_agent::{PORT_NAME, PROBE_PARAMETER};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::process::{Child, Command};
 
 use crate::console::Console;
@@ -74,7 +73,7 @@ fn with_devices(folder: &Path, machine: &Machine) -> Command {
 
 fn bare(folder: &Path, machine: &Machine) -> Command {
     let memory = format!("{}M", machine.memory_bytes / MIB);
-    let backend = "memory-backend-file,id=memory,mem-path=/proc/self/fd/0,share=on";
+    let backend = "memory-backend-file,id=memory,mem-path=/proc/self/fd/0,share=on,align=2M";
     let mut command = Command::new(PROGRAM);
     command
         .current_dir(folder)
@@ -90,17 +89,6 @@ fn bare(folder: &Path, machine: &Machine) -> Command {
         })
         .args(["-serial", "file:/proc/self/fd/1"]);
     command
-}
-
-pub(crate) fn new_memory(bytes: u64) -> Result<File, Error> {
-    let make = || {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let memory = File::from(memfd_create("coppice-guest", flags)?);
-        memory.set_len(bytes)?;
-        fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        io::Result::Ok(memory)
-    };
-    make().map_err(failed_to("make the guest's memory"))
 }
 
 /// QEMU gets `memory` as its standard input, where any later host process can find it.

@@ -5,9 +5,9 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::qemu::new_memory;
+use crate::memory::create;
 
-const STRIPES: usize = 4;
+const STRIPES: usize = 5;
 
 /// Stops in the midst of a change once its allowance of blocks and clears is spent.
 #[derive(Clone)]
@@ -74,11 +74,14 @@ async fn a_save_is_exact_whatever_earlier_saves_were_cut_short() {
     let device = MemoryDevice::new(vec![0; STRIPES * STORED_STRIPE_BYTES as usize], false);
     let stripes = Stripes { device: Flaky(Arc::new((device, 0.into()))), start: 0 };
     let digester = Arc::new(Digester::new(&[7; KEY_BYTES]).unwrap());
-    let blank = || Arc::new(new_memory((STRIPES * STRIPE) as u64).unwrap());
+    let blank = || Arc::new(create((STRIPES * STRIPE) as u64).unwrap());
     let (mut dice, mut memory, mut failures) = (SmallRng::seed_from_u64(8), blank(), 0);
     for round in 0..200 {
         if round % 20 == 0 {
             memory = blank();
+        } else if round % 20 == 15 {
+            // Enough to be loaded as a huge page.
+            memory.write_all_at(&vec![4; HUGE_PAGE - 9 * PAGE], HUGE_PAGE as u64).unwrap();
         }
         for _ in 0..dice.random_range(0..5) {
             let offset = dice.random_range(0..STRIPES) * STRIPE + dice.random_range(0..2) * PAGE;

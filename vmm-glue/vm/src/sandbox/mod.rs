@@ -3,6 +3,7 @@ mod pause;
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use coppice_agent::Kind;
@@ -12,7 +13,7 @@ use tokio::process::Command;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
-pub use self::pause::Halted;
+pub use self::pause::{Halted, Remains};
 use crate::console::Console;
 use crate::error::failed_to;
 use crate::folder::{Folder, Mark};
@@ -20,7 +21,7 @@ use crate::kernel::Kernel;
 use crate::link::{Channel, Link};
 use crate::settings::MIB;
 use crate::vmm::Vmm;
-use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, initramfs, qemu};
+use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, initramfs, memory, qemu};
 
 /// Covers the folder's layout and the frames of the agent that runs there.
 const FORMAT_VERSION: u32 = 2;
@@ -46,6 +47,8 @@ pub struct Sandbox {
     /// Only the process that started QEMU has its output.
     console: Mutex<Option<Console>>,
     link: Mutex<Option<Link>>,
+    /// Whether no process has connected to the agent of this QEMU.
+    is_port_unused: AtomicBool,
     slots: Arc<Semaphore>,
 }
 
@@ -70,7 +73,7 @@ impl Sandbox {
         let (cpus, memory_bytes) = (settings.cpus, settings.memory_bytes.next_multiple_of(MIB));
         let machine = Machine { cpus, memory_bytes, accelerator, kernel: kernel.image };
         let command = qemu::boot(folder, &machine, cycles_khz);
-        Self::spawn(folder, host_name, machine, command, &qemu::new_memory(memory_bytes)?)
+        Self::spawn(folder, host_name, machine, command, &memory::create(memory_bytes)?)
     }
 
     fn spawn(
@@ -120,8 +123,9 @@ impl Sandbox {
         console: Option<Console>,
     ) -> Self {
         let (host_name, slots) = (host_name.to_owned(), Arc::new(Semaphore::new(COMMANDS_MAX)));
+        let is_port_unused = console.is_some().into();
         let (console, link) = (console.into(), Mutex::default());
-        Self { folder, host_name, machine, vmm, console, link, slots }
+        Self { folder, host_name, machine, vmm, console, link, is_port_unused, slots }
     }
 
     pub fn machine(&self) -> &Machine {
@@ -187,7 +191,9 @@ impl Sandbox {
                     return channel;
                 }
                 let greeted = async {
-                    Link::greet(UnixStream::connect(&socket).await?, &self.host_name).await
+                    let stream = UnixStream::connect(&socket).await?;
+                    let is_first = self.is_port_unused.swap(false, Ordering::Relaxed);
+                    Link::greet(stream, &self.host_name, is_first).await
                 };
                 *link = greeted.await.ok();
                 if link.is_none() {

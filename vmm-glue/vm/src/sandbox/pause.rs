@@ -1,5 +1,6 @@
 //! Saving a running guest, and starting a saved one.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::{GREETING_WAIT, Sandbox};
 use crate::folder::{Folder, Mark};
 use crate::link::{Hold, Link};
 use crate::monitor::Monitor;
-use crate::{Error, Saved, Store, qemu};
+use crate::{Error, Saved, Store, memory, qemu};
 
 /// For the guest to write out its file systems.
 const SYNC_WAIT: Duration = Duration::from_secs(120);
@@ -29,16 +30,21 @@ pub struct Halted<'a> {
     _quiet: (Hold, MutexGuard<'a, Option<Link>>),
 }
 
+/// The memory of a guest that has ended. Freeing it takes a while and falls to its last holder,
+/// so drop this where nobody waits.
+pub struct Remains {
+    _memory: Option<File>,
+}
+
 impl Halted<'_> {
     pub async fn proceed(self) -> Result<(), Error> {
         self.sandbox.proceed().await
     }
 
-    pub async fn end(self) {
-        // Freeing a guest's memory takes a while, and falls to whoever is the last to hold it.
+    pub async fn end(self) -> Remains {
         let memory = self.sandbox.vmm.memory();
         self.sandbox.vmm.kill().await;
-        tokio::task::spawn_blocking(|| drop(memory));
+        Remains { _memory: memory.ok() }
     }
 }
 
@@ -94,7 +100,7 @@ impl Sandbox {
         saved: &Saved,
     ) -> Result<Self, Error> {
         Folder::open(folder)?.set(Mark::Loading)?;
-        let memory = Arc::new(qemu::new_memory(saved.machine.memory_bytes)?);
+        let memory = Arc::new(memory::create(saved.machine.memory_bytes)?);
         let command = qemu::resume(folder, &saved.machine);
         let sandbox = Self::spawn(folder, host_name, saved.machine.clone(), command, &memory)?;
         let loaded = sandbox.while_alive(async {
