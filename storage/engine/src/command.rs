@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use coppice_volume::PinTicket;
+use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
@@ -29,6 +30,7 @@ pub(crate) enum Command {
     Gc,
     Fsck,
     FailedAttachments,
+    Mounts(Reference),
 }
 
 /// A command's result, in the form in which it can cross the network.
@@ -85,6 +87,7 @@ impl Engine {
 
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
         let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
+        self.prepare_files(command).boxed().await?;
         match command {
             Command::Checkpoint(name, label) => encode(volumes.checkpoint(name, label).await),
             Command::Branch(source, name) => encode(volumes.branch(source, name).await),
@@ -101,6 +104,7 @@ impl Engine {
             Command::Usage(reference) => encode(reclaimer.usage(reference).await),
             Command::Gc => encode(reclaimer.gc().await),
             Command::Fsck => encode(reclaimer.fsck().await),
+            Command::Mounts(reference) => encode(self.0.files.mounts(reference).await),
             Command::FailedAttachments => encode(self.own_failed_attachments()),
         }
     }

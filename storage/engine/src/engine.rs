@@ -2,6 +2,7 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock};
 
 use coppice_catalog::Catalog;
+use coppice_files::Files;
 use coppice_log::store::{DiskStore, SegmentStore};
 use coppice_log::{MasterKey, Segments, Stores};
 use coppice_reclaim::Reclaimer;
@@ -22,10 +23,12 @@ pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Option<VolumeId>);
 
 pub(crate) struct Shared {
     pub volumes: Volumes,
+    pub files: Files,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
     master_key: MasterKey,
     buffers: Budget,
+    pub mount_buffers: Budget,
     background: Vec<JoinHandle<()>>,
     pub directory_lock: OnceLock<File>,
 }
@@ -34,6 +37,12 @@ impl Drop for Shared {
     fn drop(&mut self) {
         self.background.iter().for_each(JoinHandle::abort);
     }
+}
+
+/// Those of file volumes come and go by themselves.
+fn of_blocks(mut attachments: Vec<Attachment>) -> Vec<Attachment> {
+    attachments.retain(|attachment| !attachment.is_of_files());
+    attachments
 }
 
 impl Engine {
@@ -52,18 +61,24 @@ impl Engine {
             Segments::new(runtime.clone(), stores, catalog, master_key.clone(), limits.segments);
         let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
-        let mut background =
-            vec![runtime.spawn(volumes.clone().run()), runtime.spawn(reclaimer.clone().run())];
+        let files = Files::new(volumes.clone());
+        let mut background = vec![
+            runtime.spawn(files.clone().resume()),
+            runtime.spawn(volumes.clone().run()),
+            runtime.spawn(reclaimer.clone().run()),
+        ];
         background
             .extend(cluster.clone().map(|cluster| runtime.spawn(cluster.run(volumes.clone()))));
         let (buffers, directory_lock) = (Budget::new(limits.buffer_bytes), OnceLock::new());
         Ok(Self(
             Arc::new(Shared {
                 volumes,
+                files,
                 reclaimer,
                 cluster,
                 master_key,
                 buffers,
+                mount_buffers: Budget::new(limits.buffer_bytes / 2),
                 background,
                 directory_lock,
             }),
@@ -212,17 +227,17 @@ impl Engine {
 
     /// Those of this host.
     pub async fn attachments(&self) -> Result<Vec<Attachment>, Error> {
-        Ok(self.0.volumes.attachments().await?)
+        Ok(of_blocks(self.0.volumes.attachments().await?))
     }
 
     /// Those of every host.
     pub async fn all_attachments(&self) -> Result<Vec<Attachment>, Error> {
-        Ok(self.0.volumes.all_attachments().await?)
+        Ok(of_blocks(self.0.volumes.all_attachments().await?))
     }
 
     /// Those of a volume and its checkpoints, on every host.
     pub async fn attachments_of(&self, name: &VolumeName) -> Result<Vec<Attachment>, Error> {
-        Ok(self.0.volumes.attachments_of(name).await?)
+        Ok(of_blocks(self.0.volumes.attachments_of(name).await?))
     }
 
     /// Fails with [`VolumeError::WritesLost`] if completed writes may be gone.

@@ -2,6 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use coppice_catalog::CatalogError;
+use coppice_files::FilesError;
 use coppice_log::LogError;
 use coppice_reclaim::ReclaimError;
 use coppice_replica::RegistryError;
@@ -14,6 +15,8 @@ pub enum Error {
     Volume(#[from] VolumeError),
     #[error(transparent)]
     Reclaim(ReclaimError),
+    #[error(transparent)]
+    Files(FilesError),
     #[error("another `coppice serve` or `coppice node` is using {}: stop it, or choose another directory", .0.display())]
     DirectoryInUse(PathBuf),
     #[error("{} belongs to {kind}: start that on it, or choose another directory", path.display())]
@@ -109,7 +112,8 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Volume(error) => kind_of(error),
-            Self::DirectoryInUse(_) => ErrorKind::InUse,
+            Self::DirectoryInUse(_) | Self::Files(FilesError::CheckedOut(_)) => ErrorKind::InUse,
+            Self::Files(_) => ErrorKind::Invalid,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
             Self::Remote(error) => error.kind,
             Self::Registry(RegistryError::NoSuchNode(_)) => ErrorKind::NotFound,
@@ -138,17 +142,23 @@ fn kind_of(error: &VolumeError) -> ErrorKind {
         VolumeError::NotFound(_) => ErrorKind::NotFound,
         VolumeError::Exists(_) => ErrorKind::Exists,
         VolumeError::Attached { .. }
+        | VolumeError::Mounted { .. }
         | VolumeError::EndpointTaken(_)
         | VolumeError::Displaced(_)
         | VolumeError::OwnedElsewhere(_)
         | VolumeError::HasCheckpoints(_) => ErrorKind::InUse,
-        VolumeError::BadSize(_) | VolumeError::ReservedLabel(_) | VolumeError::Shrink { .. } => {
-            ErrorKind::Invalid
-        }
+        VolumeError::BadSize(_)
+        | VolumeError::NotBlocks(_)
+        | VolumeError::NotFiles(_)
+        | VolumeError::ReservedLabel(_)
+        | VolumeError::Frozen
+        | VolumeError::ChangeTooLarge
+        | VolumeError::Shrink { .. } => ErrorKind::Invalid,
         VolumeError::Log(LogError::NoSpace) => ErrorKind::NoSpace,
         VolumeError::WritesLost(_)
         | VolumeError::MissingSnapshot(_)
         | VolumeError::MalformedRecord(_)
+        | VolumeError::MalformedItem(_)
         | VolumeError::Tree(_)
         | VolumeError::Log(
             LogError::Damaged { .. }
@@ -164,6 +174,15 @@ impl From<ReclaimError> for Error {
         match error {
             ReclaimError::Volume(error) => Self::Volume(error),
             other => Self::Reclaim(other),
+        }
+    }
+}
+
+impl From<FilesError> for Error {
+    fn from(error: FilesError) -> Self {
+        match error {
+            FilesError::Volume(error) => Self::Volume(error),
+            other => Self::Files(other),
         }
     }
 }

@@ -5,16 +5,18 @@ mod command;
 mod directory;
 mod engine;
 mod error;
+mod files;
 mod installation;
 mod limits;
 mod parts;
 
 pub use cluster::{FrontEnds, HostStatus, Status};
+pub use coppice_files::{FilesError, Mount, Target};
 pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
 pub use coppice_replica::NodeStatus;
 pub use coppice_volume::Annex;
 pub use coppice_volume::{
-    Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Label,
+    Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Kind, Label,
     NameError, Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
 };
 pub use directory::{

@@ -14,7 +14,7 @@ pub(crate) const FORMAT_VERSION: u32 = 1;
 const SEGMENT_MAGIC: [u8; 8] = *b"CPC-SEGM";
 pub(crate) const SEGMENT_HEADER_BYTES: u32 = size_of::<SegmentHeader>() as u32;
 pub(crate) const RECORD_HEADER_BYTES: usize = size_of::<RecordHeader>();
-pub(crate) const DESCRIPTION_BYTES_MAX: usize = 64 << 10;
+pub const DESCRIPTION_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -6,9 +6,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use coppice_log::{Extent, SegmentId};
-use coppice_tree::{Node, Nodes, Subtree};
 use coppice_volume::tables::SnapshotId;
-use coppice_volume::{BlockRun, Reference, VolumeError};
+use coppice_volume::{Below, Forest, Reference, Tree, VolumeError};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{self, Counts, Unreadable};
@@ -111,7 +110,7 @@ impl Reclaimer {
         let mut unreadable = Vec::new();
         let walked = Counts::blank(&self.store, &counts::CHECK).await?;
         let noting = &mut Unreadable::Note(&mut unreadable);
-        let walked = walked.update(self.volumes.nodes(), &survey.roots(), noting).await?;
+        let walked = walked.update(self.volumes.forest(), &survey.roots(), noting).await?;
 
         if unreadable.is_empty() && survey.missing().next().is_none() {
             let census = census?;
@@ -137,7 +136,7 @@ impl Reclaimer {
             return Vec::new();
         }
         let mut search =
-            Search { nodes: self.volumes.nodes(), damage: &damage, seen: BTreeMap::new() };
+            Search { forest: self.volumes.forest(), damage: &damage, seen: BTreeMap::new() };
         let mut reached = BTreeMap::new();
         for (snapshot, root) in survey.roots() {
             reached.insert(snapshot, search.damaged_segments(&root).await);
@@ -178,7 +177,7 @@ fn holders(survey: &Survey, affected: impl Fn(SnapshotId) -> bool) -> Vec<Refere
 
 /// Finds which damage each tree reaches, visiting a shared node once.
 struct Search<'a> {
-    nodes: &'a Nodes<BlockRun>,
+    forest: &'a Forest,
     damage: &'a BTreeMap<SegmentId, Damage>,
     seen: BTreeMap<Extent, BTreeSet<SegmentId>>,
 }
@@ -192,25 +191,25 @@ impl Search<'_> {
 
     fn damaged_segments<'b>(
         &'b mut self,
-        subtree: &'b Subtree<u64>,
+        subtree: &'b Tree,
     ) -> Pin<Box<dyn Future<Output = BTreeSet<SegmentId>> + Send + 'b>> {
         Box::pin(async move {
-            if let Some(found) = self.seen.get(&subtree.node) {
+            if let Some(found) = self.seen.get(&subtree.node()) {
                 return found.clone();
             }
-            let mut found = BTreeSet::from_iter(self.hit(subtree.node));
-            match self.nodes.load_once(subtree).await.as_deref() {
-                Ok(Node::Leaf(runs)) => {
-                    found.extend(runs.iter().filter_map(|run| self.hit(run.extent)))
+            let mut found = BTreeSet::from_iter(self.hit(subtree.node()));
+            match &self.forest.below(subtree).await {
+                Ok(Below::Extents(extents)) => {
+                    found.extend(extents.iter().filter_map(|extent| self.hit(*extent)))
                 }
-                Ok(Node::Inner(children)) => {
+                Ok(Below::Trees(children)) => {
                     for child in children {
                         found.extend(self.damaged_segments(child).await);
                     }
                 }
-                Err(_) => _ = found.insert(subtree.node.segment),
+                Err(_) => _ = found.insert(subtree.node().segment),
             }
-            self.seen.insert(subtree.node, found.clone());
+            self.seen.insert(subtree.node(), found.clone());
             found
         })
     }

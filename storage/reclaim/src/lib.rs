@@ -92,7 +92,7 @@ impl Reclaimer {
     }
 
     async fn recount(&self, counts: Counts, survey: &Survey) -> Result<Counts, ReclaimError> {
-        let (nodes, roots) = (self.volumes.nodes(), survey.complete_roots()?);
+        let (nodes, roots) = (self.volumes.forest(), survey.complete_roots()?);
         match counts.update(nodes, &roots, &mut Unreadable::Fail).await {
             Err(error @ (ReclaimError::CountsDisagree | ReclaimError::DroppedNodeLost(_))) => {
                 tracing::warn!(%error, "counting all references afresh");

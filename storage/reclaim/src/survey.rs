@@ -2,16 +2,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coppice_catalog::{Catalog, Transaction};
 use coppice_log::{LOGS, SEGMENTS, SegmentId, SegmentRecord};
-use coppice_tree::Subtree;
 use coppice_volume::tables::{
     BOOTS, CHECKPOINTS, NODE_LOGS, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES,
     VolumeId,
 };
-use coppice_volume::{Reference, VolumeError};
+use coppice_volume::{Reference, Tree, VolumeError};
 
 use crate::ReclaimError;
 
-pub(crate) type Roots = BTreeMap<SnapshotId, Subtree<u64>>;
+pub(crate) type Roots = BTreeMap<SnapshotId, Tree>;
 
 /// What the catalog holds at one moment, and which of it is alive.
 ///
@@ -34,6 +33,13 @@ pub(crate) struct LiveSnapshot {
     /// `None` if the catalog has lost it.
     pub record: Option<SnapshotRecord>,
     pub holders: u64,
+}
+
+impl LiveSnapshot {
+    /// `None` unless it is folded and holds something.
+    pub fn tree(&self) -> Option<Tree> {
+        self.record.as_ref()?.root()?
+    }
 }
 
 impl Survey {
@@ -111,10 +117,7 @@ impl Survey {
     }
 
     pub fn roots(&self) -> Roots {
-        let root = |(id, live): (&SnapshotId, &LiveSnapshot)| match &live.record {
-            Some(SnapshotRecord::Blocks(root)) => Some((*id, root.clone()?)),
-            _ => None,
-        };
+        let root = |(id, live): (&SnapshotId, &LiveSnapshot)| Some((*id, live.tree()?));
         self.snapshots.iter().filter_map(root).collect()
     }
 

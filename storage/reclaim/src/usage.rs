@@ -1,7 +1,5 @@
 use coppice_log::Extent;
-use coppice_tree::{Node, Subtree};
-use coppice_volume::tables::SnapshotRecord;
-use coppice_volume::{Reference, VolumeError};
+use coppice_volume::{Below, Reference, Tree, VolumeError};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::Counts;
@@ -25,32 +23,32 @@ impl Reclaimer {
         let census = self.census().await?;
         let top = census.survey.named.get(&key).ok_or(VolumeError::NotFound(key.1.clone()))?;
         let chain: Vec<_> = census.survey.chain(*top).map(|(_, live)| live).collect();
-        let Some(Some(SnapshotRecord::Blocks(Some(root)))) = chain.last().map(|live| &live.record)
-        else {
+        let Some(root) = &chain.last().and_then(|live| live.tree()) else {
             return Ok(Usage::default());
         };
         let is_shared = chain.iter().any(|live| live.holders > 1);
         let own_bytes = if is_shared { 0 } else { self.own_bytes(&census.counts, root).await? };
         Ok(Usage {
-            data_bytes: root.data_bytes,
+            data_bytes: root.data_bytes(),
             own_bytes,
-            shared_bytes: root.data_bytes - own_bytes,
+            shared_bytes: root.data_bytes() - own_bytes,
         })
     }
 
-    async fn own_bytes(&self, counts: &Counts, root: &Subtree<u64>) -> Result<u64, ReclaimError> {
+    async fn own_bytes(&self, counts: &Counts, root: &Tree) -> Result<u64, ReclaimError> {
         let (mut own_bytes, mut extents) = (0, Vec::new());
         let mut level = vec![root.clone()];
         while !level.is_empty() {
-            level.sort_by_key(|subtree| subtree.node);
+            level.sort_by_key(|subtree| subtree.node());
             let mut below = Vec::new();
-            for together in level.chunk_by(|a, b| a.node.segment == b.node.segment) {
-                let ranges = counts.ranges(together[0].node.segment).await?;
-                for subtree in together.iter().filter(|subtree| ranges.at(subtree.node.offset) == 1)
+            for together in level.chunk_by(|a, b| a.node().segment == b.node().segment) {
+                let ranges = counts.ranges(together[0].node().segment).await?;
+                for subtree in
+                    together.iter().filter(|subtree| ranges.at(subtree.node().offset) == 1)
                 {
-                    match &*self.volumes.nodes().load_once(subtree).await? {
-                        Node::Inner(children) => below.extend_from_slice(children),
-                        Node::Leaf(runs) => extents.extend(runs.iter().map(|run| run.extent)),
+                    match self.volumes.forest().below(subtree).await? {
+                        Below::Trees(children) => below.extend(children),
+                        Below::Extents(held) => extents.extend(held),
                     }
                     if extents.len() >= EXTENTS_IN_MEMORY_MAX {
                         own_bytes += sole_bytes(counts, std::mem::take(&mut extents)).await?;

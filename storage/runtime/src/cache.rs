@@ -13,7 +13,7 @@ pub trait Weigh {
 #[derive(Clone)]
 pub struct ByWeight;
 
-impl<K, V: Weigh> Weighter<K, Arc<V>> for ByWeight {
+impl<K, V: Weigh + ?Sized> Weighter<K, Arc<V>> for ByWeight {
     fn weight(&self, _: &K, value: &Arc<V>) -> u64 {
         value.weight_bytes()
     }
@@ -23,7 +23,10 @@ impl<K, V: Weigh> Weighter<K, Arc<V>> for ByWeight {
 pub type Cache<K, V> = quick_cache::sync::Cache<K, Arc<V>, ByWeight, FixedState>;
 
 #[expect(clippy::expect_used, reason = "the builder fails only if the capacity is not set")]
-pub fn cache<K: Eq + Hash, V: Weigh>(capacity_bytes: u64, typical_bytes: u64) -> Cache<K, V> {
+pub fn cache<K: Eq + Hash, V: Weigh + ?Sized>(
+    capacity_bytes: u64,
+    typical_bytes: u64,
+) -> Cache<K, V> {
     let options = OptionsBuilder::new()
         .shards(16)
         .weight_capacity(capacity_bytes)

@@ -75,6 +75,11 @@ impl Runtime {
         bytes
     }
 
+    /// For the times of files.
+    pub fn now(&self) -> SystemTime {
+        (self.clock)()
+    }
+
     /// For display only: no decision depends on it.
     pub fn unix_millis(&self) -> u64 {
         let since_epoch = (self.clock)().duration_since(SystemTime::UNIX_EPOCH);

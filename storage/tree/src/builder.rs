@@ -2,6 +2,9 @@ use coppice_log::Log;
 
 use crate::{Entry, Node, Nodes, Subtree, TreeError};
 
+/// A leaf of large entries ends once it holds this much.
+const LEAF_HEAP_BYTES_MAX: usize = 128 << 10;
+
 /// Writes a tree from entries and whole subtrees that arrive in key order.
 pub(crate) struct Builder<'a, E: Entry> {
     nodes: &'a Nodes<E>,
@@ -83,14 +86,27 @@ impl<'a, E: Entry> Builder<'a, E> {
         Ok(())
     }
 
-    async fn write_node(&mut self, level: u8, count: usize) -> Result<(), TreeError> {
-        let node = match usize::from(level).checked_sub(1) {
-            None => Node::Leaf(self.entries.drain(..count).collect()),
-            Some(below) => Node::Inner(self.subtrees[below].drain(..count).collect()),
-        };
-        let subtree = self.nodes.write(self.log, node).await?;
-        self.await_parent(subtree);
+    async fn write_node(&mut self, level: u8, mut count: usize) -> Result<(), TreeError> {
+        while count > 0 {
+            let taken = if level == 0 { self.fitting_a_leaf(count) } else { count };
+            let node = match usize::from(level).checked_sub(1) {
+                None => Node::Leaf(self.entries.drain(..taken).collect()),
+                Some(below) => Node::Inner(self.subtrees[below].drain(..taken).collect()),
+            };
+            let subtree = self.nodes.write(self.log, node).await?;
+            self.await_parent(subtree);
+            count -= taken;
+        }
         Ok(())
+    }
+
+    fn fitting_a_leaf(&self, count_max: usize) -> usize {
+        let mut heap_bytes = 0;
+        let has_room = |entry: &&E| {
+            heap_bytes += entry.heap_bytes();
+            heap_bytes - entry.heap_bytes() < LEAF_HEAP_BYTES_MAX
+        };
+        self.entries[..count_max].iter().take_while(has_room).count()
     }
 
     fn await_parent(&mut self, subtree: Subtree<E::Key>) {

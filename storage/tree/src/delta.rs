@@ -31,6 +31,14 @@ pub struct Delta<E: Entry> {
     by_start: BTreeMap<E::Key, Change<E>>,
 }
 
+impl<E: Entry> FromIterator<Change<E>> for Delta<E> {
+    fn from_iter<I: IntoIterator<Item = Change<E>>>(changes: I) -> Self {
+        let mut delta = Self::default();
+        changes.into_iter().for_each(|change| delta.apply(change));
+        delta
+    }
+}
+
 impl<E: Entry> Default for Delta<E> {
     fn default() -> Self {
         Self { by_start: BTreeMap::new() }
@@ -45,6 +53,12 @@ impl<E: Entry> Delta<E> {
     /// Lays `change` over what is there.
     pub fn apply(&mut self, change: Change<E>) {
         let keys = change.keys();
+        self.forget(&keys);
+        self.by_start.insert(keys.start, change);
+    }
+
+    /// Takes back all that was said of `keys`.
+    pub fn forget(&mut self, keys: &Range<E::Key>) {
         while let Some((_, old)) = self.by_start.range_mut(..&keys.end).next_back() {
             let old_keys = old.keys();
             if old_keys.end <= keys.start {
@@ -52,18 +66,31 @@ impl<E: Entry> Delta<E> {
             }
             let after =
                 (keys.end < old_keys.end).then(|| old.slice(keys.end.clone()..old_keys.end));
+            let is_last = old_keys.start <= keys.start;
             if old_keys.start < keys.start {
                 *old = old.slice(old_keys.start..keys.start.clone());
             } else {
                 self.by_start.remove(&old_keys.start);
             }
             self.by_start.extend(after.map(|after| (keys.end.clone(), after)));
+            if is_last {
+                break;
+            }
         }
-        self.by_start.insert(keys.start, change);
     }
 
-    pub(crate) fn changes(&self) -> impl Iterator<Item = &Change<E>> {
+    /// In key order.
+    pub fn changes(&self) -> impl Iterator<Item = &Change<E>> {
         self.by_start.values()
+    }
+
+    pub fn into_changes(self) -> impl Iterator<Item = Change<E>> {
+        self.by_start.into_values()
+    }
+
+    /// Where the change starts that follows the first `count` that start within `keys`.
+    pub(crate) fn start_after(&self, keys: &Range<E::Key>, count: usize) -> Option<&E::Key> {
+        self.by_start.range(&keys.start..&keys.end).nth(count).map(|(start, _)| start)
     }
 
     /// The parts of the changes that fall within `keys`, last first.

@@ -23,6 +23,15 @@ pub trait Entry: Clone + Debug + PartialEq + Send + Sync + 'static {
     /// The stored bytes that this entry keeps alive.
     fn extent(&self) -> Option<Extent>;
 
+    /// The memory that it takes beyond its own size, and roughly what it adds to a stored node.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    fn key_heap_bytes(_key: &Self::Key) -> usize {
+        0
+    }
+
     fn pack(&self, previous: Option<&Self>) -> Self::Packed;
 
     fn unpack(packed: Self::Packed, previous: Option<&Self>) -> Option<Self>;

@@ -18,6 +18,6 @@ pub use delta::{Change, Delta};
 pub use diff::Diff;
 pub use entry::Entry;
 pub use error::TreeError;
-pub use lookup::Lookup;
+pub use lookup::{Found, Lookup};
 pub use node::{Node, Subtree};
 pub use nodes::Nodes;

@@ -7,21 +7,63 @@ use crate::entry::overlap;
 use crate::{Change, Delta, Entry, Node, Nodes, Subtree, TreeError};
 
 /// Finds what covers a range of keys, through deltas from newest to oldest and then a tree.
+#[derive(Clone)]
 pub struct Lookup<E: Entry> {
+    /// Its end comes closer when a layer has too much to say.
+    keys: Range<E::Key>,
+    count_max: Option<usize>,
     found: SmallVec<[E; 4]>,
     /// The keys that no delta so far has spoken of.
     open: SmallVec<[Range<E::Key>; 2]>,
 }
 
+/// All the entries from the start of a lookup up to `end`, cut to fit, in key order.
+pub struct Found<E: Entry> {
+    pub entries: SmallVec<[E; 4]>,
+    pub end: E::Key,
+}
+
 impl<E: Entry> Lookup<E> {
     pub fn new(keys: Range<E::Key>) -> Self {
-        let open = if keys.is_empty() { smallvec![] } else { smallvec![keys] };
-        Self { found: SmallVec::new(), open }
+        let open = if keys.is_empty() { smallvec![] } else { smallvec![keys.clone()] };
+        Self { keys, count_max: None, found: SmallVec::new(), open }
+    }
+
+    /// One that stops short of the end rather than take more than about `count` items from a layer.
+    /// It always gets past the start, but may find nothing.
+    pub fn limited(keys: Range<E::Key>, count: usize) -> Self {
+        Self { count_max: Some(count.max(1)), ..Self::new(keys) }
+    }
+
+    /// The first stretch of keys that no delta has spoken of.
+    pub fn first_open(&self) -> Option<&Range<E::Key>> {
+        self.open.iter().min_by_key(|keys| &keys.start)
+    }
+
+    pub fn keys(&self) -> &Range<E::Key> {
+        &self.keys
+    }
+
+    /// Gives up on the keys from `end` on.
+    pub fn end_at(&mut self, end: E::Key) {
+        self.keys.end = end.min(self.keys.end.clone());
+        let wanted = &self.keys;
+        self.open.retain(|keys| {
+            *keys = overlap(keys, wanted);
+            !Range::is_empty(keys)
+        });
+        self.found.retain(|entry| entry.keys().start < wanted.end);
+        for entry in self.found.iter_mut().filter(|entry| entry.keys().end > wanted.end) {
+            *entry = entry.slice(overlap(&entry.keys(), wanted));
+        }
     }
 
     pub fn consult(&mut self, delta: &Delta<E>) {
-        if delta.is_empty() {
+        if delta.is_empty() || self.open.is_empty() {
             return;
+        }
+        if let Some(end) = self.count_max.and_then(|count| delta.start_after(&self.keys, count)) {
+            self.end_at(end.clone());
         }
         for keys in std::mem::take(&mut self.open) {
             let mut end = keys.end.clone();
@@ -42,25 +84,39 @@ impl<E: Entry> Lookup<E> {
         }
     }
 
-    /// The entries within the range, cut to fit it, in key order.
+    /// What the deltas have said, as if nothing lay under them.
+    pub fn into_found(mut self) -> Found<E> {
+        self.found.sort_by_key(|entry| entry.keys().start);
+        Found { entries: self.found, end: self.keys.end }
+    }
+
     pub async fn finish(
         mut self,
         nodes: &Nodes<E>,
         root: Option<&Subtree<E::Key>>,
-    ) -> Result<SmallVec<[E; 4]>, TreeError> {
-        for mut keys in self.open {
+    ) -> Result<Found<E>, TreeError> {
+        let mut room = self.count_max.unwrap_or(usize::MAX);
+        self.open.sort_unstable_by(|a, b| a.start.cmp(&b.start));
+        for mut keys in std::mem::take(&mut self.open) {
             while let Some(leaf) = first_leaf(nodes, root, &keys).await? {
                 let Node::Leaf(entries) = &*leaf else { break };
                 let first = entries.partition_point(|entry| entry.keys().end <= keys.start);
-                self.found.extend(entries[first..].iter().map_while(|entry| {
+                for entry in &entries[first..] {
                     let shared = overlap(&entry.keys(), &keys);
-                    (!shared.is_empty()).then(|| entry.slice(shared))
-                }));
+                    if shared.is_empty() {
+                        break;
+                    }
+                    if room == 0 {
+                        self.end_at(shared.start);
+                        return Ok(self.into_found());
+                    }
+                    room -= 1;
+                    self.found.push(entry.slice(shared));
+                }
                 keys.start = entries.last().map_or(keys.end.clone(), |last| last.keys().end);
             }
         }
-        self.found.sort_by_key(|entry| entry.keys().start);
-        Ok(self.found)
+        Ok(self.into_found())
     }
 }
 

@@ -33,8 +33,13 @@ pub enum Node<E: Entry> {
 impl<E: Entry> Weigh for Node<E> {
     fn weight_bytes(&self) -> u64 {
         let items = match self {
-            Self::Leaf(entries) => size_of_val(&entries[..]),
-            Self::Inner(children) => size_of_val(&children[..]),
+            Self::Leaf(entries) => {
+                size_of_val(&entries[..]) + entries.iter().map(E::heap_bytes).sum::<usize>()
+            }
+            Self::Inner(children) => {
+                let ends = children.iter().flat_map(|child| [&child.keys.start, &child.keys.end]);
+                size_of_val(&children[..]) + ends.map(E::key_heap_bytes).sum::<usize>()
+            }
         };
         (OVERHEAD_BYTES + items) as u64
     }

@@ -1,28 +1,46 @@
+use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use coppice_log::{Extent, Log, Priority, Segments};
-use coppice_runtime::Cache;
+use coppice_runtime::{Cache, Weigh};
 
 use crate::{Entry, Node, Subtree, TreeError};
 
 const TYPICAL_NODE_BYTES: u64 = 4 << 10;
 
-/// Reads and writes the nodes of all trees of one kind, through one cache.
+trait AnyNode: Any + Weigh + Send + Sync {}
+
+impl<E: Entry> AnyNode for Node<E> {}
+
+/// Reads and writes the nodes of all trees of one kind.
 pub struct Nodes<E: Entry> {
     segments: Segments,
-    cache: Cache<Extent, Node<E>>,
+    cache: Arc<Cache<Extent, dyn AnyNode>>,
     /// The most items that a new node gets.
     pub(crate) fanout: usize,
+    kind: PhantomData<E>,
+}
+
+fn of_kind<E: Entry>(node: Arc<dyn AnyNode>) -> Option<Arc<Node<E>>> {
+    (node as Arc<dyn Any + Send + Sync>).downcast().ok()
 }
 
 impl<E: Entry> Nodes<E> {
     pub fn new(segments: Segments, cache_bytes: u64, fanout: usize) -> Self {
         assert!(fanout >= 4, "a node must be able to split into halves that branch");
-        Self { segments, cache: coppice_runtime::cache(cache_bytes, TYPICAL_NODE_BYTES), fanout }
+        let cache = Arc::new(coppice_runtime::cache(cache_bytes, TYPICAL_NODE_BYTES));
+        Self { segments, cache, fanout, kind: PhantomData }
+    }
+
+    /// For trees of another kind, within the same cache.
+    pub fn for_kind<F: Entry>(&self) -> Nodes<F> {
+        let (segments, cache) = (self.segments.clone(), self.cache.clone());
+        Nodes { segments, cache, fanout: self.fanout, kind: PhantomData }
     }
 
     pub(crate) async fn load(&self, subtree: &Subtree<E::Key>) -> Result<Arc<Node<E>>, TreeError> {
-        if let Some(node) = self.cache.get(&subtree.node) {
+        if let Some(node) = self.cache.get(&subtree.node).and_then(of_kind) {
             return Ok(node);
         }
         let node = Box::pin(self.read(subtree)).await?;
@@ -34,7 +52,7 @@ impl<E: Entry> Nodes<E> {
     pub async fn load_once(&self, subtree: &Subtree<E::Key>) -> Result<Arc<Node<E>>, TreeError> {
         // A walk over cached nodes would otherwise never let its thread go.
         tokio::task::consume_budget().await;
-        match self.cache.peek(&subtree.node) {
+        match self.cache.peek(&subtree.node).and_then(of_kind) {
             Some(node) => Ok(node),
             None => self.read(subtree).await,
         }

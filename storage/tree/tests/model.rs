@@ -90,7 +90,7 @@ impl Forest {
         let mut lookup = Lookup::new(keys.clone());
         deltas.iter().for_each(|delta| lookup.consult(delta));
         let mut values = Vec::new();
-        for Run(found, value) in lookup.finish(&self.nodes, root.as_ref()).await.unwrap() {
+        for Run(found, value) in lookup.finish(&self.nodes, root.as_ref()).await.unwrap().entries {
             assert!((found.start - keys.start) as usize >= values.len() && found.end <= keys.end);
             values.resize((found.start - keys.start) as usize, None);
             values.extend(found.map(|_| Some(value)));

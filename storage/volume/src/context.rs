@@ -5,13 +5,12 @@ use std::time::Duration;
 use coppice_catalog::Catalog;
 use coppice_log::Segments;
 use coppice_runtime::Runtime;
-use coppice_tree::Nodes;
 
 use crate::backlog::Backlog;
 use crate::folder::Folder;
 use crate::snapshot::Snapshots;
 use crate::tables::{CLAIMS, Claim, VolumeId};
-use crate::{BlockRun, HostId, Hosts, VolumeError};
+use crate::{Forest, HostId, Hosts, VolumeError};
 
 #[derive(Clone, Debug)]
 pub struct VolumeLimits {
@@ -32,7 +31,7 @@ pub struct VolumeLimits {
 pub(crate) struct Context {
     pub segments: Segments,
     pub hosts: Arc<dyn Hosts>,
-    pub nodes: Nodes<BlockRun>,
+    pub forest: Forest,
     pub snapshots: Snapshots,
     pub folder: Folder,
     pub backlog: Backlog,
@@ -43,7 +42,7 @@ impl Context {
     pub fn new(segments: Segments, hosts: Arc<dyn Hosts>, limits: VolumeLimits) -> Self {
         let backlog = Backlog::default();
         Self {
-            nodes: Nodes::new(segments.clone(), limits.node_cache_bytes, limits.fanout),
+            forest: Forest::new(segments.clone(), limits.node_cache_bytes, limits.fanout),
             snapshots: Snapshots::new(segments.clone(), backlog.clone()),
             folder: Folder::default(),
             segments,

@@ -31,6 +31,18 @@ pub enum VolumeError {
          a disk fault: restart what uses it, and attach it again"
     )]
     WritesLost(Reference),
+    #[error("`{0}` holds files, and this needs a block volume: use `coppice mount` for it")]
+    NotBlocks(Reference),
+    #[error("`{0}` is a block volume, and this needs one made with `coppice create --files`")]
+    NotFiles(Reference),
+    #[error("`{reference}` is mounted at {place}: unmount it first")]
+    Mounted { reference: Reference, place: String },
+    #[error("a checkpoint cannot be changed: branch it first")]
+    Frozen,
+    #[error("one change is too large for a log record")]
+    ChangeTooLarge,
+    #[error("what is stored about inode {0} is malformed, or a newer Coppice wrote it")]
+    MalformedItem(u64),
     #[error("another host has taken `{0}` over: detach it here")]
     Displaced(Reference),
     #[error("host {0} has the volume, and is alive")]
@@ -46,6 +58,18 @@ pub enum VolumeError {
 }
 
 impl VolumeError {
+    /// Whether something stored cannot be read, and waiting will not help.
+    pub fn is_damage(&self) -> bool {
+        matches!(
+            self,
+            Self::MissingSnapshot(_)
+                | Self::MalformedRecord(_)
+                | Self::MalformedItem(_)
+                | Self::Tree(_)
+                | Self::Log(LogError::Damaged { .. } | LogError::Gone(_))
+        )
+    }
+
     /// Whether waiting may be all that it takes.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Log(error) if error.is_transient())

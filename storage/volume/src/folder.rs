@@ -137,8 +137,8 @@ impl Context {
         let mut roots = Vec::new();
         let mut publish = NODE_LOGS.require(&self.hosts.me(), id);
         for (snapshot, layer) in stack.layers.iter().rev() {
-            root = self.nodes.fold(root, &layer.tail.delta, log).await?;
-            let folded = SnapshotRecord::Blocks(root.clone());
+            root = self.forest.fold(root, &layer.tail, log).await?;
+            let folded = SnapshotRecord::folded(root.clone());
             // A record that is still pending has kept its base, so the new root derives from a live one.
             publish = publish.and(SNAPSHOTS.replace(&snapshot.id, &layer.record, &folded));
             publish = publish.and(UNFOLDED.delete(&snapshot.id));

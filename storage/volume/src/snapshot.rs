@@ -6,10 +6,11 @@ use coppice_log::{Segments, Span};
 use coppice_tree::Lookup;
 use parking_lot::RwLock;
 
-use crate::backlog::{Backlog, Tail};
+use crate::backlog::{Backlog, Edits, Tail};
+use crate::forest::Planted;
 use crate::tables::{SNAPSHOTS, SnapshotId, SnapshotRecord};
 use crate::weak_map::WeakMap;
-use crate::{BlockRun, Edit, Root, VolumeError};
+use crate::{Root, VolumeError};
 
 pub(crate) struct Snapshot {
     pub id: SnapshotId,
@@ -44,8 +45,8 @@ impl Stack {
         self.layers.iter().map(|(_, layer)| layer.tail.bytes()).sum()
     }
 
-    pub fn consult(&self, lookup: &mut Lookup<BlockRun>) {
-        self.layers.iter().for_each(|(_, layer)| lookup.consult(&layer.tail.delta));
+    pub fn consult<E: Planted>(&self, lookup: &mut Lookup<E>) {
+        self.layers.iter().for_each(|(_, layer)| lookup.consult(E::delta(&layer.tail)));
     }
 }
 
@@ -111,12 +112,10 @@ impl Snapshots {
             let record = self.record(id).await?;
             let loaded = match &record {
                 None => return Err(VolumeError::MissingSnapshot(id)),
-                Some(SnapshotRecord::Blocks(root)) => {
-                    Ok(self.share(id, Content::Folded(root.clone())))
-                }
                 Some(SnapshotRecord::Pending { base, spans }) => {
                     Box::pin(self.replay(id, *base, spans)).await
                 }
+                Some(folded) => Ok(self.share(id, Content::Folded(folded.root().flatten()))),
             };
             // A fold in the meantime lets the base and the spans be reclaimed.
             if self.record(id).await? == record {
@@ -145,9 +144,9 @@ impl Snapshots {
             let mut tail = Tail::new(&self.backlog);
             for span in spans {
                 let apply = |description: &[u8], payload: coppice_log::Extent| {
-                    let edits = Edit::decode(description, payload.length);
+                    let edits = Edits::decode(description, payload.length);
                     let edits = edits.ok_or(VolumeError::MalformedRecord(span.segment))?;
-                    tail.apply(&edits, payload);
+                    tail.apply(edits, payload);
                     Ok::<(), VolumeError>(())
                 };
                 self.segments.replay(span, apply).await?;
@@ -159,7 +158,7 @@ impl Snapshots {
     /// The stack, after taking up any fold that the catalog has and this process has not seen end.
     pub async fn refresh(&self, top: &Arc<Snapshot>) -> Result<Stack, VolumeError> {
         for (snapshot, _) in top.stack().layers {
-            if let Some(SnapshotRecord::Blocks(root)) = self.record(snapshot.id).await? {
+            if let Some(root) = self.record(snapshot.id).await?.and_then(|record| record.root()) {
                 snapshot.set_folded(root);
                 break;
             }

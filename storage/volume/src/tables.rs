@@ -5,9 +5,11 @@
 
 use coppice_catalog::{Table, Transaction, id_type};
 use coppice_log::{LogId, LogPosition, Span};
+use coppice_tree::Subtree;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostId, Label, Reference, Root, VolumeName};
+use crate::keyed::Key;
+use crate::{HostId, Label, Reference, Root, Tree, VolumeError, VolumeName};
 
 id_type!(VolumeId);
 id_type!(SnapshotId);
@@ -68,12 +70,34 @@ pub struct PinRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shape {
     Block { size_bytes: u64 },
+    Files,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Block,
+    Files,
 }
 
 impl Shape {
+    /// Zero for files, which have no fixed size.
     pub fn size_bytes(self) -> u64 {
-        let Self::Block { size_bytes } = self;
-        size_bytes
+        if let Self::Block { size_bytes } = self { size_bytes } else { 0 }
+    }
+
+    pub fn kind(self) -> Kind {
+        if let Self::Block { .. } = self { Kind::Block } else { Kind::Files }
+    }
+}
+
+impl Kind {
+    pub fn require(self, wanted: Self, reference: &Reference) -> Result<(), VolumeError> {
+        match wanted {
+            _ if self == wanted => Ok(()),
+            Self::Block => Err(VolumeError::NotBlocks(reference.clone())),
+            Self::Files => Err(VolumeError::NotFiles(reference.clone())),
+        }
     }
 }
 
@@ -117,10 +141,29 @@ pub enum SnapshotRecord {
         base: SnapshotId,
         spans: Vec<Span>,
     },
-    Blocks(Root),
+    /// `None` is the empty state of any kind of volume.
+    Blocks(Option<Subtree<u64>>),
+    Items(Subtree<Key>),
 }
 
 impl SnapshotRecord {
+    pub(crate) fn folded(root: Root) -> Self {
+        match root {
+            None => Self::Blocks(None),
+            Some(Tree::Blocks(root)) => Self::Blocks(Some(root)),
+            Some(Tree::Items(root)) => Self::Items(root),
+        }
+    }
+
+    /// `None` while it is pending.
+    pub fn root(&self) -> Option<Root> {
+        match self {
+            Self::Pending { .. } => None,
+            Self::Blocks(root) => Some(root.clone().map(Tree::Blocks)),
+            Self::Items(root) => Some(Some(Tree::Items(root.clone()))),
+        }
+    }
+
     pub(crate) fn publish_pending(&self, id: SnapshotId) -> Transaction {
         SNAPSHOTS.insert(&id, self).and(UNFOLDED.put(&id, &()))
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use coppice_network::{Message, Role, Service};
 use coppice_volume::Hosts;
 use coppice_volume::tables::VolumeId;
@@ -21,12 +22,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Cluster;
 use crate::command::{Command, Outcome};
 use crate::error::RemoteError;
+use crate::files::Relayed;
 use crate::{Attachment, Engine, Error, HostId, Reference, VolumeError, VolumeName};
 
 const TICKET_TIME_MAX: Duration = Duration::from_millis(500);
 /// How long a host waits for a command before it says that it is still running.
 const POLL_TIME: Duration = Duration::from_secs(1);
 const SILENCE_MAX: Duration = Duration::from_secs(10);
+const RELAY_TIME_MAX: Duration = Duration::from_secs(30);
 const TICKET_LIFE: Duration = Duration::from_secs(30);
 
 /// What another host's command needs of the layers above the engine.
@@ -50,6 +53,8 @@ enum Request {
     Ticket(HostId),
     /// With the one volume that it may touch, if it is confined.
     Run(Ticket, Command, Option<VolumeId>),
+    /// A mount's call, which is safe to repeat and needs no ticket.
+    Files(Relayed),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +100,22 @@ impl Cluster {
         Err(Error::HostLost(host))
     }
 
+    /// `None` if the host does not answer, or is found to be gone meanwhile.
+    pub async fn relay(&self, host: HostId, call: Relayed, body: Vec<Bytes>) -> Option<Message> {
+        let message = Message { head: postcard::to_stdvec(&Request::Files(call)).ok()?, body };
+        let address = self.presence.address_of(host)?;
+        let gone = async {
+            while self.presence.address_of(host).is_some() {
+                sleep(POLL_TIME / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            reply = timeout(RELAY_TIME_MAX, self.network.call(Role::Host, &address, message)) => reply.ok()?.ok(),
+            () = gone => None,
+        }
+    }
+
     async fn ask(&self, host: HostId, request: &Request, time_max: Duration) -> Option<Reply> {
         let message = Message { head: postcard::to_stdvec(request).ok()?, body: Vec::new() };
         let address = self.presence.address_of(host)?;
@@ -108,6 +129,7 @@ impl Cluster {
 impl Service for Engine {
     async fn handle(&self, message: Message) -> Message {
         let reply = match (self.0.cluster.clone(), postcard::from_bytes(&message.head)) {
+            (_, Ok(Request::Files(call))) => return self.answer_relayed(call, message.body).await,
             (Some(cluster), Ok(request)) => {
                 self.complete(|engine| engine.answer(cluster, request)).await
             }
@@ -143,6 +165,7 @@ impl Engine {
     async fn answer(self, cluster: Arc<Cluster>, request: Request) -> Reply {
         let (ticket, command, confinement) = match request {
             Request::Run(ticket, command, confinement) => (ticket, command, confinement),
+            Request::Files(_) => return Reply::Refused,
             Request::Ticket(host) if host != cluster.presence.me() => return Reply::Refused,
             Request::Ticket(_) => {
                 let (ticket, (sender, finished)) =

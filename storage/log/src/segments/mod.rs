@@ -109,6 +109,10 @@ impl Segments {
         &self.0.pace
     }
 
+    pub fn spare_bytes(&self) -> Result<u64, LogError> {
+        self.allowance().spare_bytes()
+    }
+
     pub fn has_cold_store(&self) -> bool {
         self.0.cold.is_some()
     }

@@ -44,6 +44,19 @@ impl Segments {
         }
     }
 
+    /// For extents that [`Self::read_now`] could not read. The device works on all of them at once.
+    pub async fn read_missed(&self, missed: Vec<(Extent, &mut [u8])>) -> Result<(), LogError> {
+        for (extent, _) in missed.iter().skip(1) {
+            self.prefetch(*extent).await?;
+        }
+        for (index, (extent, plain)) in missed.into_iter().enumerate() {
+            if index == 0 || !self.read_now(extent, plain) {
+                self.read(extent, plain).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Starts to bring `extent` into the cache.
     pub async fn prefetch(&self, extent: Extent) -> Result<(), LogError> {
         let (open, stored) = (self.open(extent.segment).await?, extent.stored());

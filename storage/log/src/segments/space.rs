@@ -47,6 +47,11 @@ impl Allowance {
         self.granted_bytes.store(0, Ordering::Relaxed);
     }
 
+    /// What writers of data may still use.
+    pub fn spare_bytes(&self) -> Result<u64, LogError> {
+        Ok(self.store.space()?.available_bytes.saturating_sub(self.reserve_bytes))
+    }
+
     pub fn is_short(&self) -> bool {
         self.store.space().is_ok_and(|space| space.available_bytes < 2 * self.reserve_bytes)
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use coppice_catalog::{Catalog, CatalogError, Table, Transaction};
 use coppice_log::SegmentId;
-use coppice_tree::Subtree;
+use coppice_volume::Tree;
 use coppice_volume::tables::SnapshotId;
 
 use crate::ReclaimError;
@@ -22,22 +22,22 @@ pub(crate) use update::Unreadable;
 pub(crate) struct Tables {
     /// Present only while the other tables agree with each other.
     complete: Table<(), ()>,
-    roots: Table<SnapshotId, Subtree<u64>>,
+    roots: Table<SnapshotId, Tree>,
     summaries: Table<SegmentId, Summary>,
     ranges: Table<SegmentId, RangeCounts>,
 }
 
 pub(crate) static KEPT: Tables = Tables {
-    complete: Table::new("complete"),
-    roots: Table::new("root"),
+    complete: Table::new("whole"),
+    roots: Table::new("tree"),
     summaries: Table::new("summary"),
     ranges: Table::new("ranges"),
 };
 
 /// For the full walk that `fsck` holds the kept counts against.
 pub(crate) static CHECK: Tables = Tables {
-    complete: Table::new("check-complete"),
-    roots: Table::new("check-root"),
+    complete: Table::new("check-whole"),
+    roots: Table::new("check-tree"),
     summaries: Table::new("check-summary"),
     ranges: Table::new("check-ranges"),
 };

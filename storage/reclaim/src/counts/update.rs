@@ -8,8 +8,8 @@ use std::collections::hash_map::Entry;
 
 use coppice_catalog::Transaction;
 use coppice_log::Extent;
-use coppice_tree::{Node, Nodes, Subtree, TreeError};
-use coppice_volume::BlockRun;
+use coppice_tree::TreeError;
+use coppice_volume::{Below, Forest, Tree};
 use foldhash::fast::FixedState;
 
 use super::{Counts, RangeCounts};
@@ -23,7 +23,7 @@ const RUNS_PER_TRANSACTION_MAX: usize = 1 << 20;
 #[expect(clippy::disallowed_types, reason = "the hasher is fixed, and the keys are sorted for use")]
 type NetChanges = std::collections::HashMap<Extent, i64, FixedState>;
 /// Net changes to the counts of the nodes that are yet to be judged, by level.
-type Frontier = BTreeMap<u8, BTreeMap<Extent, (Subtree<u64>, i64)>>;
+type Frontier = BTreeMap<u8, BTreeMap<Extent, (Tree, i64)>>;
 
 /// What to do about a node that cannot be read.
 pub(crate) enum Unreadable<'a> {
@@ -35,7 +35,7 @@ pub(crate) enum Unreadable<'a> {
 impl Counts {
     pub async fn update(
         mut self,
-        nodes: &Nodes<BlockRun>,
+        forest: &Forest,
         roots: &Roots,
         unreadable: &mut Unreadable<'_>,
     ) -> Result<Self, ReclaimError> {
@@ -56,18 +56,18 @@ impl Counts {
         let mut net = NetChanges::default();
         while let Some((_, level)) = frontier.pop_last() {
             for (subtree, by) in self.judge(level, &mut net).await? {
-                match (nodes.load_once(&subtree).await.as_deref(), &mut *unreadable) {
+                match (&forest.below(&subtree).await, &mut *unreadable) {
                     (Err(TreeError::Log(error)), _) if error.is_transient() => {
                         return Err(error.clone().into());
                     }
-                    (Ok(Node::Inner(children)), _) => {
+                    (Ok(Below::Trees(children)), _) => {
                         children.iter().for_each(|child| adjust(&mut frontier, child, by));
                     }
-                    (Ok(Node::Leaf(runs)), _) => {
-                        runs.iter().for_each(|run| add(&mut net, run.extent, by))
+                    (Ok(Below::Extents(extents)), _) => {
+                        extents.iter().for_each(|extent| add(&mut net, *extent, by))
                     }
                     (Err(error), Unreadable::Note(noted)) => {
-                        noted.push((subtree.node, error.clone()))
+                        noted.push((subtree.node(), error.clone()))
                     }
                     (Err(error), _) if by < 0 => {
                         return Err(ReclaimError::DroppedNodeLost(error.clone()));
@@ -87,9 +87,9 @@ impl Counts {
     /// The nodes of one level that are new (1) or dead (-1).
     async fn judge(
         &self,
-        level: BTreeMap<Extent, (Subtree<u64>, i64)>,
+        level: BTreeMap<Extent, (Tree, i64)>,
         net: &mut NetChanges,
-    ) -> Result<Vec<(Subtree<u64>, i64)>, ReclaimError> {
+    ) -> Result<Vec<(Tree, i64)>, ReclaimError> {
         let (mut turned, mut loaded, mut ranges) = (Vec::new(), None, RangeCounts::default());
         for (node, (subtree, by)) in level {
             if loaded.replace(node.segment) != Some(node.segment) {
@@ -103,7 +103,7 @@ impl Counts {
             }
         }
         // In key order a node meets the one that replaced it, and most of their changes cancel.
-        turned.sort_by_key(|(subtree, _)| subtree.keys.start);
+        turned.sort_by_key(|(subtree, _)| subtree.rough_start());
         Ok(turned)
     }
 
@@ -139,12 +139,12 @@ impl Counts {
     }
 }
 
-fn adjust(frontier: &mut Frontier, subtree: &Subtree<u64>, by: i64) {
-    let level = frontier.entry(subtree.level).or_default();
-    let (_, net) = level.entry(subtree.node).or_insert_with(|| (subtree.clone(), 0));
+fn adjust(frontier: &mut Frontier, subtree: &Tree, by: i64) {
+    let level = frontier.entry(subtree.level()).or_default();
+    let (_, net) = level.entry(subtree.node()).or_insert_with(|| (subtree.clone(), 0));
     *net += by;
     if *net == 0 {
-        level.remove(&subtree.node);
+        level.remove(&subtree.node());
     }
 }
 

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use coppice_device::{Allocation, BlockDevice, DeviceError, Write, check_range};
 
 use crate::VolumeError;
+use crate::backing::Backing;
 use crate::context::Context;
 use crate::head::Head;
-use crate::snapshot::Snapshot;
 pub use annex::Annex;
 pub use edit::Edit;
 use patience::Patience;
-pub use run::{BlockRun, Root};
+pub use run::BlockRun;
 
 /// A volume or checkpoint, as a disk.
 #[derive(Clone)]
@@ -27,32 +27,18 @@ pub struct BlockVolume {
     backing: Backing,
 }
 
-#[derive(Clone)]
-enum Backing {
-    Head { head: Arc<Head>, read_only: bool },
-    Frozen { snapshot: Arc<Snapshot>, size_bytes: u64 },
-}
-
 impl BlockVolume {
-    pub(crate) fn of_head(head: Arc<Head>, read_only: bool) -> Self {
-        Self { context: head.context.clone(), backing: Backing::Head { head, read_only } }
-    }
-
-    pub(crate) fn frozen(context: Arc<Context>, snapshot: Arc<Snapshot>, size_bytes: u64) -> Self {
-        Self { context, backing: Backing::Frozen { snapshot, size_bytes } }
+    pub(crate) fn new(context: Arc<Context>, backing: Backing) -> Self {
+        Self { context, backing }
     }
 
     /// Why the device has stopped for good, if it has: a failed sync, or a takeover.
     pub fn failure(&self) -> Option<VolumeError> {
-        let Backing::Head { head, .. } = &self.backing else { return None };
-        head.check().err().map(Into::into)
+        self.backing.failure()
     }
 
     fn writable_head(&self) -> Result<&Arc<Head>, DeviceError> {
-        match &self.backing {
-            Backing::Head { head, read_only: false } => Ok(head),
-            _ => Err(DeviceError::ReadOnly),
-        }
+        self.backing.writable_head().ok_or(DeviceError::ReadOnly)
     }
 }
 

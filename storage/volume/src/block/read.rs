@@ -1,14 +1,12 @@
 use std::ops::Range;
-use std::sync::Arc;
 
 use coppice_device::{Allocation, BLOCK_BYTES};
 use coppice_tree::{Entry, Lookup};
 use smallvec::SmallVec;
 
-use super::{Backing, BlockRun, BlockVolume};
+use super::{BlockRun, BlockVolume};
 use crate::VolumeError;
-use crate::snapshot::{Snapshot, Stack};
-use crate::tables::SnapshotId;
+use crate::forest::Planted;
 
 /// Bounds the memory of one lookup, and the work of one request for allocation or prefetch.
 const WINDOW_BLOCKS_MAX: u64 = 64 << 10;
@@ -44,42 +42,22 @@ impl BlockVolume {
     ) -> Result<Runs, VolumeError> {
         loop {
             let mut lookup = Lookup::new(blocks.clone());
-            let stack = self.consult_deltas(&mut lookup)?;
+            let stack = self.backing.consult(&mut lookup)?;
             let attempt = async {
-                let runs = lookup.finish(&self.context.nodes, stack.root.as_ref()).await?;
+                let root = BlockRun::root(&stack.root);
+                let runs = lookup.finish(&self.context.forest.blocks, root).await?.entries;
                 if let Some(buffer) = buffer.as_deref_mut() {
                     self.fill(blocks.start, &runs, buffer).await?;
                 }
                 Ok(runs)
             };
             let outcome = attempt.await;
-            // A slow read can lose to an overwrite, its fold and the cleaner.
-            if outcome.is_ok() || Box::pin(self.current_floor()).await? == stack.floor {
+            if outcome.is_ok()
+                || !Box::pin(self.backing.has_left(&self.context, stack.floor)).await?
+            {
                 return outcome;
             }
         }
-    }
-
-    fn consult_deltas(&self, lookup: &mut Lookup<BlockRun>) -> Result<Stack, VolumeError> {
-        let stack = match &self.backing {
-            Backing::Head { head, .. } => head.consult(lookup)?,
-            Backing::Frozen { snapshot, .. } => snapshot.stack(),
-        };
-        stack.consult(lookup);
-        Ok(stack)
-    }
-
-    async fn current_floor(&self) -> Result<SnapshotId, VolumeError> {
-        let top: Arc<Snapshot> = match &self.backing {
-            Backing::Head { head, .. } => {
-                // Nothing keeps the data of a head that has stopped, so its loss is no damage.
-                head.check()?;
-                head.verify_claim().await?;
-                head.base()
-            }
-            Backing::Frozen { snapshot, .. } => snapshot.clone(),
-        };
-        Ok(self.context.snapshots.refresh(&top).await?.floor)
     }
 
     async fn fill(
@@ -89,28 +67,20 @@ impl BlockVolume {
         buffer: &mut [u8],
     ) -> Result<(), VolumeError> {
         let segments = &self.context.segments;
-        let place = |run: &BlockRun| {
-            let start = ((run.first_block - first_block) * BLOCK_BYTES) as usize;
-            start..start + run.extent.length as usize
-        };
-        let (mut filled, mut missed) = (0, Vec::new());
+        let (mut rest, mut next_block, mut missed) = (buffer, first_block, Vec::new());
         for run in runs {
-            buffer[filled..place(run).start].fill(0);
-            filled = place(run).end;
-            if !segments.read_now(run.extent, &mut buffer[place(run)]) {
-                missed.push(run);
+            let (hole, from_run) =
+                rest.split_at_mut(((run.first_block - next_block) * BLOCK_BYTES) as usize);
+            let (plain, after) = from_run.split_at_mut(run.extent.length as usize);
+            hole.fill(0);
+            if !segments.read_now(run.extent, plain) {
+                missed.push((run.extent, plain));
             }
+            (rest, next_block) = (after, run.keys().end);
         }
-        buffer[filled..].fill(0);
-        // The device works on all of them at once while the first is awaited.
-        for run in missed.iter().skip(1) {
-            Box::pin(segments.prefetch(run.extent)).await?;
-        }
-        for (index, run) in missed.into_iter().enumerate() {
-            let plain = &mut buffer[place(run)];
-            if index == 0 || !segments.read_now(run.extent, plain) {
-                Box::pin(segments.read(run.extent, plain)).await?;
-            }
+        rest.fill(0);
+        if !missed.is_empty() {
+            Box::pin(segments.read_missed(missed)).await?;
         }
         Ok(())
     }

@@ -2,13 +2,10 @@ use std::ops::Range;
 
 use coppice_device::BLOCK_BYTES;
 use coppice_log::{CHUNK_BYTES, Extent, PAYLOAD_BYTES_MAX, SegmentId};
-use coppice_tree::{Entry, Subtree};
+use coppice_tree::Entry;
 
 const _: () = assert!(BLOCK_BYTES == CHUNK_BYTES as u64, "each block is sealed on its own");
 pub(crate) const RUN_BLOCKS_MAX: u32 = (PAYLOAD_BYTES_MAX / CHUNK_BYTES) as u32;
-
-/// The tree of a block volume. `None` if it holds no data.
-pub type Root = Option<Subtree<u64>>;
 
 /// Consecutive blocks that lie in one extent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,12 +2,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use coppice_device::{BLOCK_BYTES, Write};
-use coppice_log::{Turn, Written};
+use coppice_log::{Priority, Turn, Written};
 use smallvec::SmallVec;
 
 use super::run::RUN_BLOCKS_MAX;
 use super::{BlockVolume, Edit};
 use crate::VolumeError;
+use crate::backlog::Edits;
 use crate::head::Head;
 
 const BLOCK: usize = BLOCK_BYTES as usize;
@@ -148,7 +149,10 @@ impl<'a> Writer<'a> {
 
     async fn submit(&mut self, record: Record<'_>) -> Result<(), VolumeError> {
         if !record.edits.is_empty() {
-            let written = self.head.append(&mut self.turn, record.edits, &record.payload).await?;
+            let (edits, payload) = (Edits::Blocks(record.edits), &record.payload);
+            // Trimming is a way out of a full disk.
+            let priority = if payload.is_empty() { Priority::Upkeep } else { Priority::Data };
+            let written = self.head.append(&mut self.turn, edits, payload, priority).await?;
             self.submitted.push(written);
         }
         Ok(())

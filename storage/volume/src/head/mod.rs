@@ -12,11 +12,12 @@ use coppice_tree::Lookup;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Notify};
 
-use crate::backlog::Tail;
+use crate::VolumeError;
+use crate::backlog::{Edits, Tail};
 use crate::context::Context;
+use crate::forest::Planted;
 use crate::snapshot::{Snapshot, Stack};
 use crate::tables::{CLAIMS, Claim, VolumeId};
-use crate::{BlockRun, Edit, VolumeError};
 pub(crate) use open::{Purpose, Slot};
 use publish::Control;
 
@@ -83,10 +84,10 @@ impl Head {
     }
 
     /// Consults the newest delta, and returns what lies under it at that same moment.
-    pub fn consult(&self, lookup: &mut Lookup<BlockRun>) -> Result<Stack, VolumeError> {
+    pub fn consult<E: Planted>(&self, lookup: &mut Lookup<E>) -> Result<Stack, VolumeError> {
         self.check()?;
         let live = self.live.read();
-        lookup.consult(&live.tail.delta);
+        lookup.consult(E::delta(&live.tail));
         Ok(live.base.stack())
     }
 
@@ -113,7 +114,7 @@ impl Head {
         Ok(turn)
     }
 
-    fn tail_bytes(&self) -> u64 {
+    pub fn tail_bytes(&self) -> u64 {
         self.live.read().tail.bytes()
     }
 
@@ -144,17 +145,16 @@ impl Head {
     pub async fn append(
         self: &Arc<Self>,
         turn: &mut Turn<'_>,
-        edits: Vec<Edit>,
+        edits: Edits,
         payload: &[&[u8]],
+        priority: Priority,
     ) -> Result<Written, VolumeError> {
-        // Trimming is a way out of a full disk.
-        let priority = if payload.is_empty() { Priority::Upkeep } else { Priority::Data };
-        let (description, head) = (Edit::encode(&edits), self.clone());
-        let apply = move |appended| head.apply(&edits, appended);
+        let (description, head) = (edits.encode(), self.clone());
+        let apply = move |appended| head.apply(edits, appended);
         Ok(turn.append(&description, payload, priority, apply).await?)
     }
 
-    fn apply(&self, edits: &[Edit], appended: Appended) {
+    fn apply(&self, edits: Edits, appended: Appended) {
         let mut live = self.live.write();
         let before = live.tail.bytes();
         live.tail.apply(edits, appended.payload);

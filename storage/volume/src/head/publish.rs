@@ -125,7 +125,7 @@ impl Head {
     }
 
     pub(super) fn set_tail_bytes_due(&self) {
-        let data_bytes = self.base().stack().root.map_or(0, |root| root.data_bytes);
+        let data_bytes = self.base().stack().root.map_or(0, |root| root.data_bytes());
         let bounds = &self.context.limits.tail_bytes;
         let due = (data_bytes / 8).clamp(*bounds.start(), *bounds.end());
         self.tail_bytes_due.store(due, Ordering::Relaxed);

@@ -5,9 +5,10 @@ use coppice_log::LogError;
 use serde::{Deserialize, Serialize};
 
 use super::{Locked, Volumes};
+use crate::backing::Backing;
 use crate::head::Purpose;
 use crate::tables::{ATTACHMENTS, AttachmentRecord, CLAIMS, ENDPOINTS, VolumeId};
-use crate::{BlockVolume, HostId, Reference, VolumeError, VolumeName};
+use crate::{BlockVolume, HostId, Kind, Reference, VolumeError, VolumeName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
@@ -27,10 +28,12 @@ impl Attachment {
 }
 
 /// A device, with what an attachment of it depends on.
-struct Opened {
-    device: BlockVolume,
+pub(super) struct Opened {
+    pub backing: Backing,
     /// Changes whenever the device may have lost completed writes.
-    continuity: u64,
+    pub continuity: u64,
+    /// Changes whenever the reference comes to mean a state that does not follow from the last.
+    pub lineage: u64,
     exists: Transaction,
 }
 
@@ -46,6 +49,19 @@ impl Volumes {
         endpoint: &str,
         read_only: bool,
     ) -> Result<(Attachment, BlockVolume), VolumeError> {
+        self.describe(reference).await?.kind.require(Kind::Block, reference)?;
+        let (attachment, opened) =
+            self.attach_kind(reference, Kind::Block, endpoint, read_only).await?;
+        Ok((attachment, BlockVolume::new(self.context.clone(), opened.backing)))
+    }
+
+    pub(super) async fn attach_kind(
+        &self,
+        reference: &Reference,
+        kind: Kind,
+        endpoint: &str,
+        read_only: bool,
+    ) -> Result<(Attachment, Opened), VolumeError> {
         let (host, read_only) = (self.context.hosts.me(), read_only || reference.label.is_some());
         let volume = self.resolve(&reference.volume).await?;
         let mut locked = self.lock(volume).await;
@@ -62,8 +78,8 @@ impl Volumes {
         if self.catalog().get(&ENDPOINTS, &endpoint_key).await?.is_some() {
             return Err(VolumeError::EndpointTaken(endpoint_key.1));
         }
-        let Opened { device, continuity, exists } =
-            self.open_device(&mut locked, reference, read_only).await?;
+        let opened = self.open_device(&mut locked, reference, kind, read_only).await?;
+        let (continuity, exists) = (opened.continuity, opened.exists.clone());
         let (id, reference, endpoint) =
             (self.catalog().new_id().await?, reference.clone(), endpoint.to_owned());
         let record = AttachmentRecord { reference, host, endpoint, read_only, continuity };
@@ -79,7 +95,7 @@ impl Volumes {
         if !read_only {
             *locked.slot.loss.lock() = None;
         }
-        Ok((Attachment::new(id, record), device))
+        Ok((Attachment::new(id, record), opened))
     }
 
     /// Those of this host.
@@ -102,6 +118,18 @@ impl Volumes {
 
     /// The device of an attachment that an earlier process made, unless writes may be missing from it.
     pub async fn reattach(&self, attachment: &Attachment) -> Result<BlockVolume, VolumeError> {
+        let (opened, record) = self.reopen(attachment, Kind::Block).await?;
+        if opened.continuity != record.continuity {
+            return Err(VolumeError::WritesLost(attachment.reference.clone()));
+        }
+        Ok(BlockVolume::new(self.context.clone(), opened.backing))
+    }
+
+    pub(super) async fn reopen(
+        &self,
+        attachment: &Attachment,
+        kind: Kind,
+    ) -> Result<(Opened, AttachmentRecord), VolumeError> {
         let Attachment { id, reference, read_only, .. } = attachment;
         let volume = self.resolve(&reference.volume).await?;
         let mut locked = self.lock(volume).await;
@@ -111,12 +139,9 @@ impl Volumes {
             record.ok_or_else(|| VolumeError::Displaced(reference.clone()))
         };
         recorded().await?;
-        let opened = self.open_device(&mut locked, reference, *read_only).await?;
+        let opened = self.open_device(&mut locked, reference, kind, *read_only).await?;
         // Read after the claim: another host that wrote in between has removed it.
-        if opened.continuity != recorded().await?.continuity {
-            return Err(VolumeError::WritesLost(reference.clone()));
-        }
-        Ok(opened.device)
+        Ok((opened, recorded().await?))
     }
 
     /// Makes the attachment's writes durable and ends it. Its front end must have stopped, or its
@@ -184,26 +209,30 @@ impl Volumes {
         &self,
         locked: &mut Locked,
         reference: &Reference,
+        kind: Kind,
         read_only: bool,
     ) -> Result<Opened, VolumeError> {
         let (id, not_found) = (locked.slot.id, || VolumeError::NotFound(reference.clone()));
         let Some(label) = &reference.label else {
             let head = self.try_head(locked, Purpose::Serve).await?.ok_or_else(not_found)?;
             head.verify_claim().await?;
-            let (continuity, exists) =
-                (head.record().await?.continuity, CLAIMS.require(&id, &head.claim));
+            let record = head.record().await?;
+            record.base.shape.kind().require(kind, reference)?;
             return Ok(Opened {
-                device: BlockVolume::of_head(head, read_only),
-                continuity,
-                exists,
+                exists: CLAIMS.require(&id, &head.claim),
+                backing: Backing::Head { head, read_only },
+                continuity: record.continuity,
+                lineage: record.restores,
             });
         };
         let (checkpoint, exists) = self.find_checkpoint(id, &reference.volume, label).await?;
+        checkpoint.state.shape.kind().require(kind, reference)?;
         let snapshot = self.context.snapshots.load(checkpoint.state.snapshot).await?;
         self.context.fold_later(snapshot.clone());
         let size_bytes = checkpoint.state.shape.size_bytes();
         Ok(Opened {
-            device: BlockVolume::frozen(self.context.clone(), snapshot, size_bytes),
+            lineage: snapshot.id.0,
+            backing: Backing::Frozen { snapshot, size_bytes },
             continuity: 0,
             exists,
         })

@@ -4,13 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Volumes;
 use crate::tables::{CHECKPOINTS, CheckpointRecord, STAGED, VOLUMES, VolumeId, VolumeRecord};
-use crate::{Origin, Reference, VolumeError};
+use crate::{Kind, Origin, Reference, VolumeError};
 
 /// A volume or checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Description {
     pub reference: Reference,
     pub volume_id: u64,
+    pub kind: Kind,
+    /// Zero for files.
     pub size_bytes: u64,
     pub created_unix_ms: u64,
     /// What a volume was branched from.
@@ -22,6 +24,7 @@ impl Description {
         Self {
             reference: record.name.head(),
             volume_id: id.0,
+            kind: record.base.shape.kind(),
             size_bytes: record.base.shape.size_bytes(),
             created_unix_ms: record.created_unix_ms,
             origin: record.origin,
@@ -36,6 +39,7 @@ impl Description {
         Self {
             reference,
             volume_id: id.0,
+            kind: record.state.shape.kind(),
             size_bytes: record.state.shape.size_bytes(),
             created_unix_ms: record.created_unix_ms,
             origin: None,

@@ -7,12 +7,13 @@ use coppice_device::SECTOR_BYTES;
 use coppice_log::{LogError, LogPosition};
 
 use super::{Description, ImageId, Locked, Volumes};
+use crate::backing::Backing;
 use crate::head::{Head, Purpose};
 use crate::tables::{
     CHECKPOINTS, CLAIMS, Claim, HOLDS, NAMES, STAGED, Shape, SnapshotId, State, VOLUMES, VolumeId,
     VolumeRecord,
 };
-use crate::{BlockVolume, Origin, Reference, VolumeError, VolumeName};
+use crate::{BlockVolume, Kind, Origin, Reference, VolumeError, VolumeName};
 
 pub const SIZE_BYTES_MAX: u64 = 256 << 40;
 
@@ -79,8 +80,20 @@ impl Volumes {
         name: &VolumeName,
         size_bytes: u64,
     ) -> Result<Description, VolumeError> {
+        self.create_from(name, blank(size_bytes)?).await
+    }
+
+    pub async fn create_files(&self, name: &VolumeName) -> Result<Description, VolumeError> {
+        self.create_from(name, State { shape: Shape::Files, snapshot: SnapshotId::EMPTY }).await
+    }
+
+    async fn create_from(
+        &self,
+        name: &VolumeName,
+        base: State,
+    ) -> Result<Description, VolumeError> {
         let new = self.new_volume(name).await?;
-        let record = new.record(blank(size_bytes)?, None);
+        let record = new.record(base, None);
         if !self.catalog().commit(new.insert(&record)).await? {
             return Err(new.name_taken());
         }
@@ -111,7 +124,8 @@ impl Volumes {
             .try_head(&mut self.lock(new.id).await, Purpose::Serve)
             .await?
             .ok_or(LogError::Fenced)?;
-        Ok(Staged { device: BlockVolume::of_head(head.clone(), false), head, abandon })
+        let backing = Backing::Head { head: head.clone(), read_only: false };
+        Ok(Staged { device: BlockVolume::new(self.context.clone(), backing), head, abandon })
     }
 
     async fn unstage(&self, id: VolumeId) -> Result<(), VolumeError> {
@@ -137,7 +151,9 @@ impl Volumes {
     ) -> Result<Description, VolumeError> {
         let shape = block_shape(size_bytes)?;
         let (_locked, head) = self.lock_head(name).await?;
-        let size_bytes = head.record().await?.base.shape.size_bytes();
+        let old = head.record().await?.base.shape;
+        old.kind().require(Kind::Block, &name.head())?;
+        let size_bytes = old.size_bytes();
         if shape.size_bytes() < size_bytes {
             return Err(VolumeError::Shrink { name: name.clone(), size_bytes });
         }

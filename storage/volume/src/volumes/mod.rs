@@ -11,26 +11,27 @@ mod images;
 mod lifecycle;
 mod overlay;
 mod pin;
+mod serve;
 mod upkeep;
 
 use std::sync::{Arc, Weak};
 
 use coppice_catalog::{Catalog, Transaction};
 use coppice_log::{LogError, Segments};
-use coppice_tree::Nodes;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::context::Context;
 use crate::head::{Head, Purpose, Slot};
 use crate::tables::{CHECKPOINTS, CheckpointRecord, HOLDS, NAMES, State, VolumeId};
 use crate::weak_map::WeakMap;
-use crate::{BlockRun, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
+use crate::{Forest, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
 pub use attach::Attachment;
 pub use describe::Description;
 pub use images::ImageId;
 pub use lifecycle::{SIZE_BYTES_MAX, Staged};
 pub use overlay::Import;
 pub use pin::{Changes, PinTicket, Pinned};
+pub use serve::Served;
 pub use upkeep::Unsettled;
 
 #[derive(Clone)]
@@ -71,8 +72,8 @@ impl Volumes {
         &*self.context.hosts
     }
 
-    pub fn nodes(&self) -> &Nodes<BlockRun> {
-        &self.context.nodes
+    pub fn forest(&self) -> &Forest {
+        &self.context.forest
     }
 
     fn catalog(&self) -> &Catalog {

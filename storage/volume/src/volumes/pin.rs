@@ -9,13 +9,17 @@ use coppice_tree::Diff;
 use serde::{Deserialize, Serialize};
 
 use super::Volumes;
+use crate::backing::Backing;
+use crate::forest::Planted;
+use crate::keyed::{ItemChanges, KeyedVolume};
 use crate::snapshot::Snapshot;
 use crate::tables::{PINS, PinId, PinRecord, SnapshotId, State};
-use crate::{BlockRun, BlockVolume, HostId, Reference, VolumeError};
+use crate::{BlockRun, BlockVolume, HostId, Kind, Reference, VolumeError};
 
 /// A state that stays readable, whatever is written or deleted, until its last clone is dropped.
 #[derive(Clone)]
 pub struct Pinned {
+    kind: Kind,
     device: BlockVolume,
     snapshot: Arc<Snapshot>,
     pin: Arc<Pin>,
@@ -63,8 +67,11 @@ impl Volumes {
         let state = place(ticket).await?;
         let snapshot = self.context.snapshots.load(state.snapshot).await?;
         let size_bytes = state.shape.size_bytes();
-        let device = BlockVolume::frozen(self.context.clone(), snapshot.clone(), size_bytes);
-        Ok(Pinned { device, snapshot, pin })
+        let device = BlockVolume::new(
+            self.context.clone(),
+            Backing::Frozen { snapshot: snapshot.clone(), size_bytes },
+        );
+        Ok(Pinned { kind: state.shape.kind(), device, snapshot, pin })
     }
 
     pub async fn place_pin(
@@ -81,6 +88,27 @@ impl Volumes {
 }
 
 impl Pinned {
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// Readable while this pin lasts.
+    pub fn keyed(&self) -> KeyedVolume {
+        let backing = Backing::Frozen { snapshot: self.snapshot.clone(), size_bytes: 0 };
+        KeyedVolume::new(self.pin.volumes.context.clone(), backing)
+    }
+
+    /// Valid while both pins last.
+    pub async fn item_changes_to(&self, other: &Self) -> Result<ItemChanges, VolumeError> {
+        Ok(ItemChanges::new(self.pin.volumes.context.clone(), self.diff_to(other).await?))
+    }
+
+    async fn diff_to<E: Planted>(&self, other: &Self) -> Result<Diff<E>, VolumeError> {
+        let context = &self.pin.volumes.context;
+        let roots = [context.fold(&self.snapshot).await?, context.fold(&other.snapshot).await?];
+        Ok(Diff::new(roots.map(|root| E::root(&root).cloned())))
+    }
+
     pub fn device(&self) -> &BlockVolume {
         &self.device
     }
@@ -103,14 +131,10 @@ impl Changes {
         let context = &from.pin.volumes.context;
         let diff = match &mut self.diff {
             Some(diff) => diff,
-            unstarted => {
-                let roots =
-                    [context.fold(&from.snapshot).await?, context.fold(&to.snapshot).await?];
-                unstarted.insert(Diff::new(roots))
-            }
+            unstarted => unstarted.insert(from.diff_to(to).await?),
         };
         let blocks = loop {
-            match (diff.next(&context.nodes).await?, &mut self.gathered) {
+            match (diff.next(&context.forest.blocks).await?, &mut self.gathered) {
                 (Some(next), Some(gathered)) if gathered.end == next.start => {
                     gathered.end = next.end
                 }

@@ -1,0 +1,93 @@
+//! From a mount's call to its reply. A mount is trusted no further than its token.
+
+use bytes::Bytes;
+use coppice_network::Message;
+use tokio::time::Instant;
+
+use super::Owner;
+use crate::FilesError;
+use crate::protocol::{Ask, Call, Orders, Space, success};
+
+/// Far from overflow, and beyond any real count.
+const OPERATIONS_MAX: u64 = 1 << 62;
+
+impl Owner {
+    /// Poll this to its end.
+    pub async fn answer(
+        &self,
+        call: Call,
+        body: Bytes,
+        may_write: bool,
+    ) -> Result<Message, FilesError> {
+        let Call { ticket, tenure, after, ask } = call;
+        let plain = Vec::new();
+        if after > OPERATIONS_MAX {
+            return Err(FilesError::Protocol("an impossible number"));
+        }
+        let (session, ask) = match ask {
+            Ask::Join(join) if join.read_only || may_write || self.volume.is_frozen() => {
+                return Ok(success(self.join(ticket, after, join).await?, plain));
+            }
+            Ask::Join(_) => return Err(FilesError::ReadOnly),
+            ask => (self.session(&ticket)?, ask),
+        };
+        if !may_write && !session.record.read_only {
+            return Err(FilesError::ReadOnly);
+        }
+        match ask {
+            Ask::Watch(watch) => {
+                self.confirm_claim().await?;
+                let orders = session.watch((tenure == self.tenure).then_some(watch)).await?;
+                let (tenure, continuity) = (self.tenure, self.identity.continuity);
+                return Ok(success(Orders { tenure, continuity, ..orders }, plain));
+            }
+            Ask::Vanish => {
+                session.update(|now| (now.expiry, now.has_exited) = (Instant::now(), true));
+                return Ok(success((), plain));
+            }
+            _ if tenure != self.tenure => return Err(FilesError::NewTenure),
+            _ => session.await_turn(after).await?,
+        }
+        let reply = match ask {
+            Ask::Stream { steps, syncs } => {
+                self.stream(&session, after, steps, body).await?;
+                if syncs {
+                    self.volume.barrier().await?;
+                }
+                return Ok(success((), plain));
+            }
+            Ask::Perform(step) => {
+                return Ok(success(
+                    self.perform(&session, after, step, may_write, body).await?,
+                    plain,
+                ));
+            }
+            Ask::Fetch(fetch) => {
+                let (facts, body) = self.fetch(&session, fetch).await?;
+                success(facts, body)
+            }
+            Ask::Read { inode, bytes } => {
+                // Before the read, so that no write slips between the two.
+                session.note(|now| now.lease(inode..inode.saturating_add(1)));
+                let body = self.read(inode, bytes).await?;
+                success((), body)
+            }
+            Ask::AwaitLock { inode, lock } => success(self.await_lock(inode, &lock).await?, plain),
+            Ask::TestLock { inode, lock } => {
+                success(self.live_obstacle(inode, &lock).await?, plain)
+            }
+            Ask::Space => {
+                let spare_bytes =
+                    self.segments.spare_bytes().map_err(coppice_volume::VolumeError::from)?;
+                success(Space { used_bytes: self.volume.data_bytes(), spare_bytes }, plain)
+            }
+            Ask::Leave => success(self.leave(&session).await?, plain),
+            Ask::Join(_) | Ask::Watch(_) | Ask::Vanish => unreachable!("they are answered above"),
+        };
+        // All that a delegate can see is durable, or its own to send again.
+        if !session.look(|now| now.is_delegated) {
+            self.stand_by_reads().await?;
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,144 @@
+//! One file volume or checkpoint, while this host serves it.
+
+mod calls;
+mod delegation;
+mod membership;
+mod operations;
+mod orphans;
+mod reads;
+mod session;
+mod transaction;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use coppice_log::Segments;
+use coppice_volume::keyed::{KeyedVolume, View};
+use coppice_volume::{Attachment, HostId, Served, Volumes};
+pub use membership::Mount;
+pub use orphans::Hold;
+use parking_lot::Mutex;
+use session::Session;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+pub use transaction::Transaction;
+
+use crate::FilesError;
+use crate::protocol::Identity;
+
+/// How long this host believes the catalog that the volume is its own. A takeover takes longer.
+const CLAIM_TRUST: Duration = Duration::from_secs(1);
+
+pub struct Owner {
+    volume: KeyedVolume,
+    segments: Segments,
+    pub(crate) attachment: Attachment,
+    identity: Identity,
+    tenure: u64,
+    /// In a cluster a write is in this host's memory alone until the next barrier.
+    is_volatile: bool,
+    state: Mutex<State>,
+    /// Held while the delegation passes, or a session begins.
+    handover: tokio::sync::Mutex<()>,
+    sweeping: tokio::sync::Mutex<()>,
+    locks_changed: Notify,
+}
+
+struct State {
+    sessions: BTreeMap<u64, Arc<Session>>,
+    /// Set before the log says so, and cleared after.
+    delegate: Option<Arc<Session>>,
+    /// Those at work who need the delegation to stay away.
+    rivals: usize,
+    /// When the last writer that is no mount finished.
+    last_outsider: Option<Instant>,
+    /// How many users on this host keep each inode from being dropped.
+    holds: BTreeMap<u64, usize>,
+    claim_verified: Instant,
+}
+
+impl Owner {
+    pub(crate) async fn open(
+        volumes: &Volumes,
+        volume_id: u64,
+        served: Served,
+    ) -> Result<Self, FilesError> {
+        let Served { attachment, volume, continuity, lineage } = served;
+        let (segments, is_volatile) =
+            (volumes.segments().clone(), volumes.hosts().me() != HostId::SOLE);
+        // A cluster tells a mount of nothing that is neither durable nor the mount's to send again.
+        let continuity = if is_volatile { 0 } else { continuity };
+        let owner = Self {
+            tenure: u64::from_le_bytes(segments.runtime().random_bytes()),
+            identity: Identity { volume_id, lineage, continuity },
+            state: Mutex::new(State {
+                sessions: BTreeMap::new(),
+                delegate: None,
+                rivals: 0,
+                last_outsider: None,
+                holds: BTreeMap::new(),
+                claim_verified: Instant::now(),
+            }),
+            volume,
+            segments,
+            attachment,
+            is_volatile,
+            handover: Default::default(),
+            sweeping: Default::default(),
+            locks_changed: Notify::new(),
+        };
+        owner.recover_sessions().await?;
+        Ok(owner)
+    }
+
+    /// For loading runs and for barriers. Changes go through [`Self::begin`].
+    pub fn volume(&self) -> &KeyedVolume {
+        &self.volume
+    }
+
+    /// A state that holds every operation which has returned on any mount.
+    pub async fn view(&self) -> Result<View<'_>, FilesError> {
+        self.confirm_claim().await?;
+        self.drain().await?;
+        Ok(self.volume.view().await)
+    }
+
+    /// Call it before telling anyone what was read, so that no takeover takes it back.
+    pub async fn stand_by_reads(&self) -> Result<(), FilesError> {
+        if self.is_volatile {
+            self.volume.barrier().await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm_claim(&self) -> Result<(), FilesError> {
+        let now = Instant::now();
+        if now >= self.state.lock().claim_verified + CLAIM_TRUST {
+            self.volume.verify_claim().await?;
+            self.state.lock().claim_verified = now;
+        }
+        self.volume.failure().map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn sessions(&self) -> Vec<Arc<Session>> {
+        self.state.lock().sessions.values().cloned().collect()
+    }
+
+    pub(crate) fn has_mounts(&self) -> bool {
+        !self.state.lock().sessions.is_empty()
+    }
+
+    /// What is done unasked, about once a second.
+    pub(crate) async fn tend(&self) -> Result<(), FilesError> {
+        self.end_forgotten_sessions().await?;
+        self.review_delegation().await?;
+        self.sweep(orphans::Patience::Background).await
+    }
+
+    /// Before a checkpoint: takes in what mounts have answered, and drops what they have deleted.
+    pub(crate) async fn settle(&self) -> Result<(), FilesError> {
+        self.drain().await?;
+        self.sweep(orphans::Patience::Checkpoint).await
+    }
+}

@@ -1,0 +1,112 @@
+//! What a mount knows of its volume's keys. It speaks of a key only if it knows the truth.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use coppice_tree::Entry;
+use coppice_volume::keyed::{Change, Changes, Key, Lookup};
+
+/// What a change takes beside its name, value or bytes.
+const CHANGE_BYTES: usize = 220;
+
+pub(crate) struct Cache {
+    /// When it fills half the budget it becomes `old`, and what was old is dropped.
+    young: Changes,
+    old: Changes,
+    young_bytes: usize,
+    bytes_max: usize,
+    /// What has happened since the oldest question that is still open.
+    events: VecDeque<Event>,
+    first_event: u64,
+    /// By the first event that each must see.
+    questions: BTreeMap<u64, usize>,
+}
+
+#[derive(Clone)]
+enum Event {
+    Changed(Change),
+    Forgot(Range<Key>),
+}
+
+/// A call to the owner whose answer may be out of date by the time that it comes.
+pub(crate) struct Question(u64);
+
+impl Cache {
+    pub fn new(bytes_max: usize) -> Self {
+        let (young, old, events, questions) = Default::default();
+        Self { young, old, young_bytes: 0, bytes_max, events, first_event: 0, questions }
+    }
+
+    pub fn consult(&self, lookup: &mut Lookup) {
+        lookup.consult(&self.young);
+        lookup.consult(&self.old);
+    }
+
+    /// A change that this mount has made ahead of the owner.
+    pub fn change(&mut self, change: Change) {
+        self.record(Event::Changed(change));
+    }
+
+    pub fn forget(&mut self, keys: Range<Key>) {
+        self.record(Event::Forgot(keys));
+    }
+
+    fn record(&mut self, event: Event) {
+        if !self.questions.is_empty() {
+            self.events.push_back(event.clone());
+        }
+        self.replay(event);
+    }
+
+    fn replay(&mut self, event: Event) {
+        match event {
+            Event::Changed(change) => {
+                if self.young_bytes >= self.bytes_max / 2 {
+                    (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
+                }
+                self.young_bytes += match &change {
+                    // It may cut a stretch that was known to be empty in two.
+                    Change::Put(item) => 2 * CHANGE_BYTES + item.heap_bytes(),
+                    Change::Clear(_) => CHANGE_BYTES,
+                };
+                self.young.apply(change);
+            }
+            Event::Forgot(keys) => {
+                [&mut self.young, &mut self.old].into_iter().for_each(|known| known.forget(&keys))
+            }
+        }
+    }
+
+    pub fn ask(&mut self) -> Question {
+        let next_event = self.first_event + self.events.len() as u64;
+        *self.questions.entry(next_event).or_default() += 1;
+        Question(next_event)
+    }
+
+    /// Takes in an answer, and lays over it all that has happened since the question.
+    pub fn learn(&mut self, question: &Question, answer: impl IntoIterator<Item = Change>) {
+        answer.into_iter().for_each(|change| self.replay(Event::Changed(change)));
+        for index in (question.0 - self.first_event) as usize..self.events.len() {
+            self.replay(self.events[index].clone());
+        }
+    }
+
+    /// Makes the answers to open questions useless for these keys, which the owner has changed.
+    pub fn outdate_answers(&mut self, keys: Range<Key>) {
+        if !self.questions.is_empty() {
+            self.events.push_back(Event::Forgot(keys));
+        }
+    }
+
+    pub fn close(&mut self, question: &Question) {
+        if self.questions.get_mut(&question.0).map(|count| std::mem::replace(count, *count - 1))
+            == Some(1)
+        {
+            self.questions.remove(&question.0);
+        }
+        let needed = self.questions.keys().next().copied();
+        let needed = needed.unwrap_or(self.first_event + self.events.len() as u64);
+        self.events.drain(..(needed - self.first_event) as usize);
+        self.first_event = needed;
+    }
+}

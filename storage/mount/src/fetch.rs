@@ -1,0 +1,105 @@
+//! The session as a view of the volume: its cache, and the owner for what that lacks.
+
+use coppice_files::protocol::{Ask, Facts, Fetch};
+use coppice_volume::keyed::{Change, Changes, Found, Key, Lookup, Source};
+
+use crate::cache::Question;
+use crate::{MountError, Session};
+
+const ITEMS: std::ops::RangeInclusive<u32> = 16..=2048;
+const DATA_BYTES: std::ops::RangeInclusive<u32> = 16 << 10..=1 << 20;
+
+/// How much to fetch beyond what is needed: more while that gets used, and less while it does not.
+#[derive(Default)]
+pub(crate) struct Appetite {
+    items: u32,
+    data_bytes: u32,
+    hits: u32,
+    pub data_hit_bytes: u64,
+}
+
+impl Appetite {
+    fn next(&mut self, from: Key, with_data: bool) -> Fetch {
+        let adapt = |size: u32, was_used: bool, bounds: std::ops::RangeInclusive<u32>| {
+            (if was_used { 2 * size } else { size / 2 }).clamp(*bounds.start(), *bounds.end())
+        };
+        if with_data {
+            let was_used =
+                std::mem::take(&mut self.data_hit_bytes) >= u64::from(self.data_bytes / 4);
+            self.data_bytes = adapt(self.data_bytes, was_used, DATA_BYTES);
+            return Fetch {
+                from,
+                count: ITEMS.start() + self.data_bytes / 1024,
+                data_bytes: self.data_bytes,
+            };
+        }
+        self.items = adapt(self.items, std::mem::take(&mut self.hits) >= self.items / 2, ITEMS);
+        Fetch { from, count: self.items, data_bytes: 0 }
+    }
+}
+
+/// Keeps a question open for as long as it lives.
+pub(crate) struct Asking {
+    session: Session,
+    pub question: Question,
+}
+
+impl Asking {
+    pub fn new(session: &Session, question: Question) -> Self {
+        Self { session: session.clone(), question }
+    }
+}
+
+impl Drop for Asking {
+    fn drop(&mut self) {
+        self.session.0.state.lock().cache.close(&self.question);
+    }
+}
+
+impl Session {
+    /// Caches what lies at and after a key, and returns it as it was at some time during the call.
+    pub(crate) async fn fetch(
+        &self,
+        from: Key,
+        with_data: bool,
+    ) -> Result<Vec<Change>, MountError> {
+        let (fetch, question) = {
+            let mut state = self.0.state.lock();
+            (state.appetite.next(from, with_data), state.cache.ask())
+        };
+        let asking = Asking::new(self, question);
+        let (facts, body) = self.ask::<Facts>(Ask::Fetch(fetch)).await?;
+        let changes =
+            facts.into_changes(body).ok_or_else(|| self.fail("the host's reply is malformed"))?;
+        self.0.state.lock().cache.learn(&asking.question, changes.iter().cloned());
+        Ok(changes)
+    }
+
+    async fn fetch_missing(&self, lookup: &mut Lookup) -> Result<(), MountError> {
+        while let Some(from) = lookup.first_open().map(|missing| missing.start.clone()) {
+            let page = self.fetch(from.clone(), false).await?;
+            self.0.state.lock().cache.consult(lookup);
+            // It is revoked already. It is still good for this request, which began before that.
+            if lookup.first_open().is_some_and(|missing| missing.start == from) {
+                lookup.consult(&Changes::from_iter(page));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for Session {
+    type Error = MountError;
+
+    async fn resolve(&self, mut lookup: Lookup) -> Result<Found, MountError> {
+        self.until(|state| {
+            state.appetite.hits = state.appetite.hits.saturating_add(1);
+            state.has_lease().then(|| state.cache.consult(&mut lookup))
+        })
+        .await?;
+        if lookup.first_open().is_some() {
+            Box::pin(self.fetch_missing(&mut lookup)).await?;
+        }
+        Ok(lookup.into_found())
+    }
+}

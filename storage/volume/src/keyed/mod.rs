@@ -1,0 +1,87 @@
+//! Volumes of ordered keys, each with a small value or a run of bytes. File volumes are built on them.
+//!
+//! Nothing here knows what the keys mean. One transaction is one log record.
+
+mod blob;
+mod edit;
+mod item;
+mod key;
+mod read;
+mod source;
+mod write;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use blob::Blob;
+use coppice_tree::Diff;
+pub use edit::Edit;
+pub use item::{Content, Item, Place};
+pub use key::{DATA, Key, NAME_BYTES_MAX};
+pub use read::{Mark, View, zeroes};
+pub use source::{Change, Changes, Draft, Found, Lookup, Source};
+use tokio::sync::RwLock;
+pub use write::{Priority, RUN_BYTES_MAX, Writer};
+
+use crate::VolumeError;
+use crate::backing::Backing;
+use crate::context::Context;
+
+#[derive(Clone)]
+pub struct KeyedVolume {
+    context: Arc<Context>,
+    backing: Backing,
+    /// Held for writing while a record is applied, so that a view sees all of it or none.
+    stillness: Arc<RwLock<()>>,
+}
+
+impl KeyedVolume {
+    pub(crate) fn new(context: Arc<Context>, backing: Backing) -> Self {
+        Self { context, backing, stillness: Arc::default() }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.backing.head().is_none()
+    }
+
+    /// Why the volume has stopped for good, if it has: a failed sync, or a takeover.
+    pub fn failure(&self) -> Option<VolumeError> {
+        self.backing.failure()
+    }
+
+    /// Asks the catalog whether this host still owns the volume.
+    pub async fn verify_claim(&self) -> Result<(), VolumeError> {
+        let Some(head) = self.backing.head() else { return Ok(()) };
+        head.check()?;
+        Ok(head.verify_claim().await?)
+    }
+
+    /// Makes durable all that a view can see.
+    pub async fn barrier(&self) -> Result<(), VolumeError> {
+        let Some(head) = self.backing.head() else { return Ok(()) };
+        head.barrier().await
+    }
+
+    /// Roughly: as of the last fold, and all that was written since.
+    pub fn data_bytes(&self) -> u64 {
+        let stack = self.backing.snapshot().stack();
+        let unfolded = stack.tail_bytes() + self.backing.head().map_or(0, |head| head.tail_bytes());
+        stack.root.map_or(0, |root| root.data_bytes()) + unfolded
+    }
+}
+
+/// The keys at which two states differ, in order.
+pub struct ItemChanges {
+    context: Arc<Context>,
+    diff: Diff<Item>,
+}
+
+impl ItemChanges {
+    pub(crate) fn new(context: Arc<Context>, diff: Diff<Item>) -> Self {
+        Self { context, diff }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Range<Key>>, VolumeError> {
+        Ok(self.diff.next(&self.context.forest.items).await?)
+    }
+}

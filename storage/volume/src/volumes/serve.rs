@@ -1,0 +1,51 @@
+//! The one attachment through which a host serves a file volume to all its mounts and gateways.
+
+use super::{Attachment, Volumes};
+use crate::keyed::KeyedVolume;
+use crate::{Kind, Reference, VolumeError};
+
+const ENDPOINT_PREFIX: &str = "files:";
+
+pub struct Served {
+    pub attachment: Attachment,
+    pub volume: KeyedVolume,
+    /// Changes whenever completed writes may have been lost.
+    pub continuity: u64,
+    /// Changes with a restore, or when a checkpoint's label passes to another state.
+    pub lineage: u64,
+}
+
+impl Attachment {
+    pub fn is_of_files(&self) -> bool {
+        self.endpoint.starts_with(ENDPOINT_PREFIX)
+    }
+}
+
+impl Volumes {
+    /// Attaches a file volume, or takes up the attachment that this host has. It fails with
+    /// [`VolumeError::OwnedElsewhere`] if another host that is alive serves it.
+    pub async fn serve_files(&self, reference: &Reference) -> Result<Served, VolumeError> {
+        self.describe(reference).await?.kind.require(Kind::Files, reference)?;
+        let mut own = None;
+        for attachment in self.attachments_of(&reference.volume).await? {
+            if attachment.reference == *reference && attachment.host == self.hosts().me() {
+                own = Some(attachment);
+            } else if attachment.reference == *reference && reference.label.is_none() {
+                self.context.require_gone(attachment.host).await?;
+            }
+        }
+        let (attachment, opened) = match own {
+            Some(own) => (own.clone(), self.reopen(&own, Kind::Files).await?.0),
+            None => {
+                let endpoint = format!("{ENDPOINT_PREFIX}{reference}");
+                self.attach_kind(reference, Kind::Files, &endpoint, false).await?
+            }
+        };
+        if reference.label.is_none() {
+            // From here on it is the mounts that know whether anything is missing.
+            *self.lock(self.resolve(&reference.volume).await?).await.slot.loss.lock() = None;
+        }
+        let volume = KeyedVolume::new(self.context.clone(), opened.backing);
+        Ok(Served { attachment, volume, continuity: opened.continuity, lineage: opened.lineage })
+    }
+}
