@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use coppice_access::{Credentials, Token, TokenId};
 pub use coppice_engine::{
-    Description, FsckReport, GcReport, HostId, ImageId, Label, Reference, Status, Usage, VolumeName,
+    Description, FsckReport, GcReport, HostId, ImageId, Kind, Label, Mount, Reference, Status,
+    Usage, VolumeName,
 };
 pub use error::{ApiError, Code, ErrorBody};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 pub const SOCKET_NAME: &str = "api.sock";
 /// The reply header that gives the size of an exported volume.
 pub const SIZE_HEADER: &str = "coppice-size-bytes";
+/// The reply header that says whether a diff is of `block` or `files` volumes.
+pub const KIND_HEADER: &str = "coppice-kind";
 /// How long a host waits on TCP for the headers of the next request.
 pub const IDLE_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -34,6 +37,9 @@ pub struct Info {
     pub volume: Volume,
     #[serde(flatten)]
     pub usage: Usage,
+    /// Of a file volume.
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,7 +94,32 @@ pub enum AttachmentState {
 #[serde(untagged)]
 pub enum DiffLine {
     Changed(ChangedRange),
+    Path(ChangedPath),
     Failed(ErrorBody),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChangedPath {
+    pub change: PathChange,
+    /// From `/`, and ending in `/` for a directory. Bytes that are not UTF-8 are replaced.
+    pub path: String,
+    /// Where a renamed file was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// The exact bytes, for a path that is not UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_hex: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_hex: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathChange {
+    Added,
+    Removed,
+    Modified,
+    Renamed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,7 +144,11 @@ pub struct Deleted {
 #[serde(deny_unknown_fields)]
 pub struct CreateRequest {
     pub name: VolumeName,
-    pub size_bytes: u64,
+    /// For a block volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size_bytes: Option<u64>,
+    #[serde(default)]
+    pub files: bool,
 }
 
 /// For checkpoint and restore.

@@ -40,13 +40,17 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
-    /// Make an empty, thin block volume
+    /// Make an empty volume: a thin disk, or a file system
+    #[command(group = clap::ArgGroup::new("kind").required(true))]
     Create {
         #[arg(value_name = "VOL")]
         name: VolumeName,
-        /// Such as 512M, 10GiB or 1.5T, in powers of 1024
-        #[arg(long, value_parser = size::parse_sectors)]
-        size: u64,
+        /// A block volume of this size, such as 512M, 10GiB or 1.5T, in powers of 1024
+        #[arg(long, value_parser = size::parse_sectors, group = "kind")]
+        size: Option<u64>,
+        /// A file volume, to mount
+        #[arg(long, group = "kind")]
+        files: bool,
     },
     /// Make a volume from a raw disk image, or an ext4 root disk from a directory, tar file or
     /// container image
@@ -99,7 +103,7 @@ pub enum ClientCommand {
     },
     /// Show what was branched from what
     Tree,
-    /// List the byte ranges that changed between two states
+    /// List the byte ranges or paths that changed between two states
     Diff {
         #[arg(value_name = "REF")]
         from: Reference,

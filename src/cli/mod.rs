@@ -1,6 +1,7 @@
 //! The command line: it turns arguments into API calls, and replies into text.
 
 mod args;
+mod diff;
 mod drives;
 mod error;
 mod export;
@@ -75,8 +76,9 @@ async fn run_client(
     output: &mut Output,
 ) -> Result<ExitCode, CliError> {
     match command {
-        ClientCommand::Create { name, size } => {
-            let volume = client.create(name, size).await?;
+        ClientCommand::Create { name, size, files } => {
+            let volume =
+                client.create(crate::api::CreateRequest { name, size_bytes: size, files }).await?;
             output.show(&volume, report::sized("created", &volume))?;
         }
         ClientCommand::Import(options) => {
@@ -124,7 +126,7 @@ async fn run_client(
             output.show(&tree, &tree)?;
         }
         ClientCommand::Diff { from, to } => {
-            report::diff(client.diff(&from, &to).await?, output).await?;
+            diff::show(client.diff(&from, &to).await?, output).await?;
         }
         ClientCommand::Attach { reference, socket, read_only, boot, vmm } => {
             let request = attach_request(socket, read_only, boot)?;

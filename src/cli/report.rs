@@ -2,13 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::output::Output;
-use super::{CliError, size};
+use super::size;
 use crate::api::{self, AttachmentState, Description};
-use crate::client::Diff;
 
 pub fn sized(verb: &str, volume: &Description) -> String {
-    format!("{verb} {} ({})", volume.reference, size::show(volume.size_bytes))
+    format!("{verb} {} ({})", volume.reference, size_or_kind(volume))
 }
 
 pub fn attachment(attachment: &api::Attachment) -> String {
@@ -30,7 +28,7 @@ pub fn list(volumes: &[api::Volume]) -> String {
     let row = |api::Volume { description, attachments }: &api::Volume| {
         [
             description.reference.to_string(),
-            size::show(description.size_bytes),
+            size_or_kind(description),
             created(description),
             origin(description).unwrap_or_else(|| "-".to_owned()),
             attachments.iter().map(attachment).collect::<Vec<_>>().join(", "),
@@ -40,11 +38,11 @@ pub fn list(volumes: &[api::Volume]) -> String {
     table(&[heading].into_iter().chain(volumes.iter().map(row)).collect::<Vec<_>>())
 }
 
-pub fn info(api::Info { volume, usage }: &api::Info) -> String {
+pub fn info(api::Info { volume, usage, mounts }: &api::Info) -> String {
     let description = &volume.description;
     let mut rows = vec![
         ("name", description.reference.to_string()),
-        ("size", size::show(description.size_bytes)),
+        ("size", size_or_kind(description)),
         ("data", size::show(usage.data_bytes)),
         ("own", size::show(usage.own_bytes)),
         ("shared", size::show(usage.shared_bytes)),
@@ -52,6 +50,7 @@ pub fn info(api::Info { volume, usage }: &api::Info) -> String {
     ];
     rows.extend(origin(description).map(|origin| ("from", origin)));
     rows.extend(volume.attachments.iter().map(|each| ("attached", attachment(each))));
+    rows.extend(mounts.iter().map(|each| ("mounted", mount(each))));
     table(&rows.into_iter().map(|(key, value)| [format!("{key}:"), value]).collect::<Vec<_>>())
 }
 
@@ -75,26 +74,23 @@ pub fn fsck(report: &api::FsckReport) -> String {
     text + &format!("checked {checked}: {count} problem(s)")
 }
 
-/// Prints each range as it arrives: there may be more of them than fit in memory.
-pub async fn diff(mut diff: Diff, output: &mut Output) -> Result<(), CliError> {
-    output.write(if output.json { r#"{"ranges":["# } else { "OFFSET LENGTH\n" })?;
-    let (mut count, mut changed_bytes) = (0_u64, 0);
-    while let Some(api::ChangedRange { offset, length }) = diff.next().await? {
-        if output.json {
-            let comma = if count == 0 { "" } else { "," };
-            output.write(format_args!(r#"{comma}{{"offset":{offset},"length":{length}}}"#))?;
-        } else {
-            output.write(format_args!("{offset} {length}\n"))?;
-        }
-        count += 1;
-        changed_bytes += length;
+fn size_or_kind(description: &Description) -> String {
+    match description.kind {
+        api::Kind::Block => size::show(description.size_bytes),
+        api::Kind::Files => "files".to_owned(),
     }
-    if output.json {
-        output.write(format_args!(r#"],"changed_bytes":{changed_bytes}}}"#))?;
-    } else {
-        output.write(format_args!("{} changed in {count} range(s)", size::show(changed_bytes)))?;
-    }
-    output.end_line()
+}
+
+fn mount(mount: &api::Mount) -> String {
+    let notes = [
+        (mount.read_only, " (read-only)"),
+        (mount.exclusive, " (exclusive)"),
+        (!mount.responsive, " (silent)"),
+    ];
+    notes
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .fold(mount.place.clone(), |text, (_, note)| text + note)
 }
 
 fn created(description: &Description) -> String {

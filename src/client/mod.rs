@@ -127,8 +127,8 @@ impl Client {
         self.call(Method::POST, path, Some(&body)).await
     }
 
-    pub async fn create(&mut self, name: VolumeName, size_bytes: u64) -> Result<Description> {
-        self.post("/v1/volumes", api::CreateRequest { name, size_bytes }).await
+    pub async fn create(&mut self, request: api::CreateRequest) -> Result<Description> {
+        self.post("/v1/volumes", request).await
     }
 
     pub async fn checkpoint(&mut self, volume: &VolumeName, label: Label) -> Result<Description> {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::io::StreamReader;
 
 use super::{Client, ClientError, Result, bad_request, parse_json, query, read_json, request};
-use crate::api::{self, ChangedRange, Description, DiffLine, Reference, VolumeName, frames};
+use crate::api::{self, Description, DiffLine, Reference, VolumeName, frames};
 
 type BodyReader = Box<dyn AsyncBufRead + Unpin>;
 
@@ -32,20 +32,21 @@ pub struct Export {
 }
 
 pub struct Diff {
+    pub is_of_files: bool,
     body: BodyReader,
     line: Vec<u8>,
 }
 
 impl Diff {
-    pub async fn next(&mut self) -> Result<Option<ChangedRange>> {
+    pub async fn next(&mut self) -> Result<Option<DiffLine>> {
         self.line.clear();
         let read = self.body.read_until(b'\n', &mut self.line).await;
         if read.map_err(|error| ClientError::Connection(error.into()))? == 0 {
             return Ok(None);
         }
         match parse_json(&self.line)? {
-            DiffLine::Changed(range) => Ok(Some(range)),
             DiffLine::Failed(body) => Err(body.error.into()),
+            change => Ok(Some(change)),
         }
     }
 }
@@ -86,7 +87,9 @@ impl Client {
 
     pub async fn diff(&mut self, from: &Reference, to: &Reference) -> Result<Diff> {
         let response = self.get(&format!("/v1/volumes/{from}/diff/{to}")).await?;
-        Ok(Diff { body: body_reader(response), line: Vec::new() })
+        let is_of_files =
+            response.headers().get(api::KIND_HEADER).is_some_and(|kind| kind == "files");
+        Ok(Diff { is_of_files, body: body_reader(response), line: Vec::new() })
     }
 
     async fn get(&mut self, path: &str) -> Result<Response<Incoming>> {

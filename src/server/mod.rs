@@ -1,5 +1,6 @@
 //! The API's routes. They translate HTTP to calls on a [`Host`].
 
+mod diff;
 mod errors;
 mod streams;
 mod volumes;
@@ -26,7 +27,7 @@ pub fn router(host: Host, door: Door) -> Router {
         .route("/v1/volumes/{reference}/attachments", post(volumes::attach).delete(volumes::detach))
         .route("/v1/volumes/{reference}/image", get(streams::export).put(streams::import))
         .route("/v1/volumes/{reference}/reuse", post(streams::reuse))
-        .route("/v1/volumes/{reference}/diff/{other}", get(streams::diff))
+        .route("/v1/volumes/{reference}/diff/{other}", get(diff::diff))
         .route("/v1/gc", post(volumes::gc))
         .route("/v1/fsck", post(volumes::fsck))
         .route("/v1/status", get(volumes::status))

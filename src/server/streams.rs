@@ -11,20 +11,19 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use coppice_device::BlockDevice;
-use coppice_engine::{BlockVolume, Pinned};
+use coppice_engine::BlockVolume;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
 use super::volumes::Reply;
 use crate::api::frames::{self, HEADER_BYTES, PAYLOAD_BYTES_MAX};
-use crate::api::{self, ApiError, Code, Description, DiffLine, Reference, VolumeName};
+use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
 use crate::host::Host;
 
 const STRETCHES_PER_LOOKUP: usize = 1024;
 /// One alone would leave the disk idle while the next arrives.
 const WRITES_IN_FLIGHT: usize = 4;
-const DIFF_CHUNK_BYTES: usize = 32 << 10;
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
 pub async fn import(
@@ -103,6 +102,7 @@ pub async fn export(
     reference: Path<Reference>,
 ) -> Result<impl IntoResponse, ApiError> {
     let pinned = host.engine().pin(&reference).await?;
+    pinned.kind().require(api::Kind::Block, &reference)?;
     let size_bytes = pinned.device().size_bytes();
     let (chunks, body) = Chunks::new();
     tokio::spawn(async move {
@@ -157,40 +157,6 @@ async fn read_frames(device: &BlockVolume, ranges: Vec<Range<u64>>) -> Result<By
     Ok(chunk.into())
 }
 
-pub async fn diff(
-    State(host): State<Host>,
-    Path((from, to)): Path<(Reference, Reference)>,
-) -> Result<impl IntoResponse, ApiError> {
-    let from = host.engine().pin(&from).await?;
-    let to = host.engine().pin(&to).await?;
-    let (chunks, body) = Chunks::new();
-    tokio::spawn(async move {
-        if let Err(error) = host.until_stopped(send_changes(from, to, &chunks)).await {
-            chunks.finish(json_line(&DiffLine::Failed(api::ErrorBody { error })).into()).await;
-        }
-    });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], body))
-}
-
-async fn send_changes(from: Pinned, to: Pinned, chunks: &Chunks) -> Result<(), ApiError> {
-    let mut changes = from.changes_to(&to);
-    let mut lines = Vec::new();
-    while let Some(Range { start, end }) = changes.next().await? {
-        let range = api::ChangedRange { offset: start, length: end - start };
-        lines.extend(json_line(&DiffLine::Changed(range)));
-        if lines.len() >= DIFF_CHUNK_BYTES {
-            chunks.send(std::mem::take(&mut lines).into()).await?;
-        }
-    }
-    chunks.send(lines.into()).await
-}
-
-fn json_line(line: &DiffLine) -> Vec<u8> {
-    let mut json = serde_json::to_vec(line).unwrap_or_default();
-    json.push(b'\n');
-    json
-}
-
 /// A client that has stopped must not keep its turn to transfer, or its pin, for ever.
 async fn unless_stalled<T>(step: impl Future<Output = T>) -> Result<T, ApiError> {
     const STALL_MAX: Duration = Duration::from_secs(600);
@@ -199,22 +165,22 @@ async fn unless_stalled<T>(step: impl Future<Output = T>) -> Result<T, ApiError>
 }
 
 /// The sending end of a reply's body. It waits for the client.
-struct Chunks(mpsc::Sender<Bytes>);
+pub(super) struct Chunks(mpsc::Sender<Bytes>);
 
 impl Chunks {
-    fn new() -> (Self, Body) {
+    pub fn new() -> (Self, Body) {
         let (sender, mut receiver) = mpsc::channel(1);
         let chunks = stream::poll_fn(move |context| receiver.poll_recv(context));
         (Self(sender), Body::from_stream(chunks.map(io::Result::Ok)))
     }
 
-    async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
+    pub async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
         unless_stalled(self.0.send(chunk))
             .await?
             .map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
     }
 
-    async fn finish(self, chunk: Bytes) {
+    pub async fn finish(self, chunk: Bytes) {
         // A client that has left needs no last word.
         let _ = self.send(chunk).await;
     }

@@ -4,7 +4,7 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use coppice_access::Grant;
 
-use crate::api::{self, ApiError, Description, Reference, VolumeName};
+use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
 use crate::host::Host;
 
 pub type Reply<T> = Result<Json<T>, ApiError>;
@@ -28,7 +28,11 @@ pub async fn info(
     let description = redact(host.engine().describe(&reference).await?, &grant);
     let usage = host.engine().usage(&reference).await?;
     let attachments = host.attachments(Some(&reference)).await?.into_values().flatten().collect();
-    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage }))
+    let mounts = match description.kind {
+        api::Kind::Files => host.engine().mounts(&reference).await?,
+        api::Kind::Block => Vec::new(),
+    };
+    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage, mounts }))
 }
 
 /// A branch's token must not learn what it was branched from.
@@ -38,7 +42,11 @@ fn redact(mut description: Description, grant: &Grant) -> Description {
 }
 
 pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Reply<Description> {
-    Ok(Json(host.engine().create(&request.name, request.size_bytes).await?))
+    Ok(Json(match (request.size_bytes, request.files) {
+        (Some(size_bytes), false) => host.engine().create(&request.name, size_bytes).await?,
+        (None, true) => host.engine().create_files(&request.name).await?,
+        _ => return Err(ApiError::new(Code::Invalid, "give either `size_bytes` or `files`")),
+    }))
 }
 
 pub async fn checkpoint(

@@ -29,6 +29,6 @@ pub use hosts::{HostId, Hosts, SoleHost};
 pub use names::{Label, NameError, Reference, VolumeName};
 pub use tables::{Kind, Origin};
 pub use volumes::{
-    Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Served, Staged,
-    Unsettled, Volumes,
+    Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Served,
+    Staged, Unsettled, Volumes,
 };

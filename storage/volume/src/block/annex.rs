@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use coppice_device::{Allocation, BLOCK_BYTES, BlockDevice, DeviceError, Write, check_range};
-use coppice_log::Turn;
+use coppice_log::{Priority, Turn};
 
 use super::patience::Patience;
 use super::{BlockVolume, Edit, patiently};
+use crate::backlog::Edits;
 use crate::head::Head;
 use crate::{SIZE_BYTES_MAX, VolumeError};
 
@@ -49,7 +50,10 @@ impl BlockVolume {
         if !matches!(found.as_deref(), Ok([Allocation { is_data: false, .. }])) {
             let clear = Edit::Clear { first_block: ANNEX_OFFSET / BLOCK_BYTES, blocks: 1 };
             // Awaited, because a log goes on after a record that failed.
-            head.append(turn, vec![clear], &[]).await?.wait().await?;
+            head.append(turn, Edits::Blocks(vec![clear]), &[], Priority::Upkeep)
+                .await?
+                .wait()
+                .await?;
         }
         Ok(())
     }
