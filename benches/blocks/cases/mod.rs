@@ -10,21 +10,11 @@ mod speed;
 
 use anyhow::Result;
 
-use crate::bench::{Bench, MIB, mebibytes};
+use crate::bench::{MIB, mebibytes};
 use crate::host::Host;
 use crate::load::Protocol;
 use crate::report::{Row, Target};
-
-type Measure = dyn Fn(&Bench) -> Result<Vec<Row>>;
-
-pub struct Case {
-    pub name: String,
-    pub run: Box<Measure>,
-}
-
-fn case(name: &str, run: impl Fn(&Bench) -> Result<Vec<Row>> + 'static) -> Case {
-    Case { name: name.to_owned(), run: Box::new(run) }
-}
+use crate::runner::{Case, case};
 
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
