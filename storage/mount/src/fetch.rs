@@ -71,7 +71,17 @@ impl Session {
         let (facts, body) = self.ask::<Facts>(Ask::Fetch(fetch)).await?;
         let changes =
             facts.into_changes(body).ok_or_else(|| self.fail("the host's reply is malformed"))?;
-        self.0.state.lock().cache.learn(&asking.question, changes.iter().cloned());
+        let mut state = self.0.state.lock();
+        // The page may show a change whose revocation is still on its way. Where it has a file's
+        // size and not all its runs, older knowledge of the rest would read as zeroes.
+        if let Some(Change::Clear(page)) = changes.first().filter(|_| !state.is_delegated)
+            && page.start <= Key::of_object(page.end.object).start
+            && page.end < Key::end()
+        {
+            let runs = Key::of_bytes(page.end.object, 0..u64::MAX);
+            state.cache.forget(runs.start.max(page.end.clone())..runs.end);
+        }
+        state.cache.learn(&asking.question, changes.iter().cloned());
         Ok(changes)
     }
 

@@ -4,6 +4,7 @@
 //! With the delegation it runs the rules on its cache and streams the operations to the owner. It
 //! keeps each until it is durable, so that it can send it again to a new owner.
 
+mod births;
 mod cache;
 mod error;
 mod fetch;

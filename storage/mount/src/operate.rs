@@ -13,6 +13,7 @@ use coppice_volume::keyed::{Change, Content, Draft, Found, Item, Key, Lookup, Pl
 use futures::FutureExt;
 use tokio::time::sleep;
 
+use crate::births::Birth;
 use crate::cache::Cache;
 use crate::fetch::Asking;
 use crate::session::RETRY_PAUSE;
@@ -72,6 +73,9 @@ impl Session {
 
     /// When it returns, every mount and gateway sees the effect. If it is dropped, it may still have one.
     pub async fn operate(&self, operation: Operation, data: Bytes) -> Result<Outcome, MountError> {
+        let creates =
+            matches!(operation, Operation::Create { .. } | Operation::CreateUnnamed { .. });
+        let _birth = creates.then(|| Birth::new(self));
         let mut step = Step { operation, time: Default::default() };
         // How much a copy copies depends on what only the owner knows.
         let mut fetches_left =
@@ -169,7 +173,7 @@ impl Session {
         data: Bytes,
         asking: Asking,
     ) -> Result<Outcome, MountError> {
-        let (Performed { verdict, facts }, mut state) = loop {
+        let (Performed { verdict, facts, revoked }, mut state) = loop {
             self.hurry_stream();
             let (ask, tenure) = (Ask::Perform(step.clone()), self.0.state.lock().tenure);
             match self.try_call(number - 1, ask, vec![data.clone()]).await {
@@ -187,6 +191,10 @@ impl Session {
             }
             self.failure().map_or(Ok(()), Err)?;
         };
+        // Facts must not be laid over a state that lacks an earlier change: a new size over old
+        // contents reads as zeroes.
+        revoked.into_iter().for_each(|inode| state.forget_inode(inode));
+        let is_in_turn = state.performing.first() == Some(&number);
         match facts.and_then(|facts| facts.into_changes(Bytes::new())) {
             None => state.forget_all(),
             Some(changes) => {
@@ -197,6 +205,9 @@ impl Session {
                 for inode in inodes {
                     state.cache.outdate_answers(Key::of_object(inode));
                     state.read_ahead.forget(inode);
+                    if !is_in_turn {
+                        state.forget_inode(inode);
+                    }
                 }
                 state.forget_inode(VOLUME);
             }

@@ -124,6 +124,7 @@ impl Session {
             is_recalled: false,
             revocations: 0,
             cache: Cache::new(options.memory_bytes / 2),
+            births: Default::default(),
             appetite: Default::default(),
             read_ahead: Default::default(),
             backlog: Backlog::new(options.memory_bytes / 4),

@@ -5,6 +5,7 @@ use coppice_volume::keyed::Key;
 use tokio::time::Instant;
 
 use crate::MountError;
+use crate::births::Births;
 use crate::cache::Cache;
 use crate::fetch::Appetite;
 use crate::read::ReadAhead;
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub is_recalled: bool,
     /// Counts the times that the owner has taken something back.
     pub revocations: u64,
+    pub births: Births,
     pub cache: Cache,
     pub appetite: Appetite,
     pub read_ahead: ReadAhead,

@@ -91,7 +91,13 @@ impl Session {
             kernel.invalidate(stale).await;
         }
         // In this order: what was done to an orphan before its release must arrive before its end.
-        let held = if orders.orphans.is_empty() { Vec::new() } else { kernel.held(orders.orphans) };
+        let mut held = self.0.state.lock().births.among(&orders.orphans);
+        if !orders.orphans.is_empty() {
+            let mut others = orders.orphans;
+            others.retain(|orphan| held.binary_search(orphan).is_err());
+            held.extend(kernel.held(others));
+            held.sort_unstable();
+        }
         *watch = Watch { obeyed: orders.serial, answered: self.hurry_stream(), held };
         self.0.changed.notify_waiters();
         Ok(())

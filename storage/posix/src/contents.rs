@@ -94,7 +94,7 @@ impl<'a, 'b, S: Source> Open<'a, 'b, S> {
     pub async fn share(mut self, from: u64, bytes: Range<u64>, offset: u64) -> Result<Outcome, S> {
         let end = bytes.end.min(regular_file(self.draft, from).await?.size);
         if end <= bytes.start {
-            return Ok(Outcome::CopiedBytes(0));
+            return self.close(Outcome::CopiedBytes(0));
         }
         let mut rest = Key::of_bytes(from, bytes.start..end);
         let runs = self.draft.take(&mut rest, RUNS_PER_COPY_MAX).await?;

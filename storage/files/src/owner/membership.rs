@@ -103,6 +103,9 @@ impl Owner {
             self.volume.barrier().await?;
             return self.session(&ticket).map(|_| self.identity);
         }
+        if self.state.lock().ended.contains(&ticket.session) {
+            return Err(FilesError::Fenced);
+        }
         let read_only = join.read_only || self.volume.is_frozen();
         let is_exclusive = join.is_exclusive && !read_only;
         let excludes =
@@ -200,7 +203,10 @@ impl Owner {
             self.erase_session(session.id()).await?;
         }
         let mut state = self.state.lock();
-        state.sessions.remove(&session.id());
+        if state.sessions.remove(&session.id()).is_some() {
+            state.ended.truncate(SESSIONS_MAX);
+            state.ended.push_front(session.id());
+        }
         state.delegate.take_if(|delegate| delegate.id() == session.id());
         self.locks_changed.notify_waiters();
         Ok(())

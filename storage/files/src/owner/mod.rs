@@ -9,7 +9,7 @@ mod reads;
 mod session;
 mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +47,8 @@ pub struct Owner {
 
 struct State {
     sessions: BTreeMap<u64, Arc<Session>>,
+    /// The last sessions that have ended, which a late join must not bring back.
+    ended: VecDeque<u64>,
     /// Set before the log says so, and cleared after.
     delegate: Option<Arc<Session>>,
     /// Those at work who need the delegation to stay away.
@@ -74,6 +76,7 @@ impl Owner {
             identity: Identity { volume_id, lineage, continuity },
             state: Mutex::new(State {
                 sessions: BTreeMap::new(),
+                ended: VecDeque::new(),
                 delegate: None,
                 rivals: 0,
                 last_outsider: None,
@@ -139,6 +142,8 @@ impl Owner {
     /// Before a checkpoint: takes in what mounts have answered, and drops what they have deleted.
     pub(crate) async fn settle(&self) -> Result<(), FilesError> {
         self.drain().await?;
-        self.sweep(orphans::Patience::Checkpoint).await
+        self.sweep(orphans::Patience::Checkpoint).await?;
+        // Or the volume could be opened anew without them before the checkpoint is made.
+        Ok(self.volume.barrier().await?)
     }
 }

@@ -32,6 +32,12 @@ impl Progress {
     }
 }
 
+impl Performed {
+    fn bare(verdict: Verdict) -> Self {
+        Self { verdict, facts: None, revoked: Vec::new() }
+    }
+}
+
 pub(super) fn progress_key(session: u64) -> Key {
     Key::new(VOLUME, facet::PROGRESS, session)
 }
@@ -168,6 +174,11 @@ impl Owner {
         mut body: Bytes,
     ) -> Result<Performed, FilesError> {
         let data = admit(session, &step.operation, may_write, &mut body)?;
+        if self.volume.is_frozen() {
+            // It is a lock, and a checkpoint has nowhere to keep one.
+            session.update(|now| now.applied = now.applied.max(after + 1));
+            return Ok(Performed::bare(Err(Refusal::Unsupported)));
+        }
         if let Operation::Lock { inode, lock } = &step.operation {
             self.live_obstacle(*inode, lock).await?;
         }
@@ -197,7 +208,7 @@ impl Owner {
         let performed = if let Some(later) = (progress.applied - after).checked_sub(1) {
             // A repeat. Its verdict is forgotten only after the mount has heard it.
             let verdict = progress.verdicts.iter().rev().nth(later as usize);
-            Performed { verdict: *verdict.ok_or(FilesError::OutOfTurn)?, facts: None }
+            Performed::bare(*verdict.ok_or(FilesError::OutOfTurn)?)
         } else {
             let (verdict, changes) = match work {
                 Ok((step, data)) => judge(&transaction, step, data).await?,
@@ -217,7 +228,7 @@ impl Owner {
             if has_locks {
                 self.locks_changed.notify_waiters();
             }
-            Performed { verdict, facts: Some(facts) }
+            Performed { verdict, facts: Some(facts), revoked: session.revoked() }
         };
         let (committed, stands) = tokio::join!(biased; transaction.commit(), self.stand_by_reads());
         committed.and(stands).map(|()| performed)
@@ -229,6 +240,9 @@ impl Owner {
         inode: u64,
         lock: &Lock,
     ) -> Result<Option<Lock>, FilesError> {
+        if self.volume.is_frozen() {
+            return Ok(None);
+        }
         loop {
             let obstacle = lock.obstacle(&self.volume.view().await, inode).await?;
             let holder = obstacle.as_ref().filter(|held| held.session != lock.session);

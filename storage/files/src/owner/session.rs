@@ -160,6 +160,11 @@ impl Session {
         self.look(|now| (now.obeyed < now.last_revocation).then_some(now.last_revocation))
     }
 
+    /// The inodes that the mount has yet to forget.
+    pub fn revoked(&self) -> Vec<u64> {
+        self.look(|now| now.revoked.keys().copied().collect())
+    }
+
     /// Waits until the mount has obeyed, and all that it had answered by then is applied. False if
     /// it has been silent for a whole lease instead.
     pub async fn obeys(&self, serial: u64) -> bool {
@@ -194,12 +199,14 @@ impl Session {
             if let Some(Watch { answered, held, .. }) =
                 watch.filter(|_| (now.obeyed + 1..=now.sent).contains(&obeyed))
             {
+                // A reader has nothing to stream, so nobody waits for what it claims to have.
+                let answered = if self.record.read_only { 0 } else { answered };
                 (now.obeyed, now.answered, now.held) = (obeyed, answered, held);
                 now.revoked.retain(|_, serial| *serial > obeyed);
             }
             was_short = now.expiry < arrival + LEASE / 2;
             // A mount that does not obey must run out of time.
-            if obeyed >= now.sent && !now.is_ended {
+            if obeyed == now.sent && !now.is_ended {
                 (now.expiry, now.has_exited) = (arrival + LEASE, false);
             }
         });

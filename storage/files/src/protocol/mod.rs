@@ -131,6 +131,8 @@ pub struct Performed {
     pub verdict: Result<Outcome, Refusal>,
     /// What it changed. `None` if it had been applied before, and that is not known any more.
     pub facts: Option<Facts>,
+    /// Inodes that others had changed before, of which the mount may not have heard yet.
+    pub revoked: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,7 +168,7 @@ pub enum Failure {
 
 impl From<FilesError> for Failure {
     fn from(error: FilesError) -> Self {
-        use VolumeError::{NotFiles, NotFound};
+        use VolumeError::{ChangeTooLarge, Frozen, NotFiles, NotFound};
         match error {
             FilesError::Fenced => Self::Fenced,
             FilesError::NewTenure => Self::NewTenure,
@@ -175,7 +177,7 @@ impl From<FilesError> for Failure {
                 tracing::error!(%error, "cannot serve a mount");
                 Self::Refused(Refusal::Damaged)
             }
-            FilesError::Volume(NotFound(_) | NotFiles(_) | VolumeError::ChangeTooLarge) => {
+            FilesError::Volume(NotFound(_) | NotFiles(_) | Frozen | ChangeTooLarge) => {
                 Self::Denied(error.to_string())
             }
             FilesError::Volume(_) | FilesError::OutOfTurn => Self::Unavailable(error.to_string()),

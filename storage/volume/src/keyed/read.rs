@@ -6,6 +6,9 @@ use crate::VolumeError;
 use crate::forest::Planted;
 use crate::tables::SnapshotId;
 
+/// The shortest run still takes whole chunks to load.
+const RUNS_AT_ONCE_MAX: usize = 512;
+
 static ZEROES: [u8; RUN_BYTES_MAX] = [0; RUN_BYTES_MAX];
 
 /// What a hole of `length` bytes reads as.
@@ -66,6 +69,18 @@ impl KeyedVolume {
     /// The bytes of each run. `None` if some were overwritten and reclaimed since `mark`: look them
     /// up again.
     pub async fn load(&self, runs: &[Item], mark: Mark) -> Result<Option<Vec<Bytes>>, VolumeError> {
+        if runs.len() <= RUNS_AT_ONCE_MAX {
+            return self.load_few(runs, mark).await;
+        }
+        let mut loaded = Vec::with_capacity(runs.len());
+        for few in runs.chunks(RUNS_AT_ONCE_MAX) {
+            let Some(parts) = self.load_few(few, mark).await? else { return Ok(None) };
+            loaded.extend(parts.iter().map(|part| Bytes::copy_from_slice(part)));
+        }
+        Ok(Some(loaded))
+    }
+
+    async fn load_few(&self, runs: &[Item], mark: Mark) -> Result<Option<Vec<Bytes>>, VolumeError> {
         let segments = &self.context.segments;
         let extents = runs.iter().map(coppice_tree::Entry::extent);
         let mut buffers = Vec::from_iter(

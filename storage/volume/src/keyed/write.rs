@@ -83,6 +83,12 @@ fn description_bytes(change: &Change) -> Option<usize> {
     )
 }
 
+/// What a change may add to earlier ones: it cuts one in two, and its bounds become theirs.
+fn cutting_bytes(change: &Change) -> usize {
+    let keys = change.keys();
+    EDIT_BYTES_MAX + keys.start.name.len() + keys.end.name.len()
+}
+
 impl Writer<'_> {
     /// Adds one transaction, which will be applied whole or not at all. The runs that it shares
     /// must have been read through this writer.
@@ -94,7 +100,8 @@ impl Writer<'_> {
         let bytes = bytes.filter(|bytes| *bytes <= room && second.is_none());
         let bytes = bytes.ok_or(VolumeError::ChangeTooLarge)?;
         drop(runs);
-        if self.staged_bytes + bytes > room {
+        let cutting: usize = changes.changes().map(cutting_bytes).sum();
+        if self.staged_bytes + bytes + cutting > room {
             self.commit().await?;
         }
         if let Some((key, run)) = &run
@@ -106,6 +113,7 @@ impl Writer<'_> {
             self.staged = changes;
         } else {
             changes.into_changes().for_each(|change| self.staged.apply(change));
+            self.staged_bytes += cutting;
         }
         self.staged_bytes += bytes;
         // A record has one payload.
