@@ -1,4 +1,4 @@
-//! What `coppice serve` and `coppice node` have in common.
+//! What hosts, nodes and mounts have in common.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -61,10 +61,10 @@ pub enum ServeError {
 }
 
 /// Sets the process up, and runs `life` to its end.
-pub fn run(
+pub fn run<E: From<io::Error>>(
     log_level: LevelFilter,
-    life: impl Future<Output = Result<(), ServeError>>,
-) -> Result<(), ServeError> {
+    life: impl Future<Output = Result<(), E>>,
+) -> Result<(), E> {
     let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(log_level);
     // Reporting a failed log write would panic when standard error is closed or its disk is full.
     logger.log_internal_errors(false).init();

@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod daemon;
 mod host;
+mod mount;
 mod server;
 mod signals;
 mod socket;

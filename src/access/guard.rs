@@ -87,7 +87,7 @@ fn actions<'a>(method: &Method, path: &str, references: &'a [Reference]) -> Vec<
     match (method.as_str(), rest, references) {
         // The handler leaves out what the caller may not know of.
         ("GET", Some([]), []) => vec![],
-        ("GET", Some([_] | [_, "image"]), [one]) => vec![Action::Read(&one.volume)],
+        ("GET", Some([_] | [_, "image" | "files"]), [one]) => vec![Action::Read(&one.volume)],
         ("GET", Some([_, "diff", _]), [from, to]) => {
             vec![Action::Read(&from.volume), Action::Read(&to.volume)]
         }

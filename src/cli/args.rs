@@ -34,6 +34,10 @@ pub enum Command {
     /// Set up a cluster
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Mount a file volume or its checkpoint on a directory
+    Mount(crate::mount::MountOptions),
+    /// Make all of a mount's changes durable, and unmount it
+    Unmount(crate::mount::UnmountOptions),
     #[command(flatten)]
     Client(ClientCommand),
 }

@@ -12,6 +12,8 @@ pub enum CliError {
     #[error(transparent)]
     Serve(#[from] ServeError),
     #[error(transparent)]
+    Mount(#[from] crate::mount::MountCommandError),
+    #[error(transparent)]
     Image(#[from] coppice_image::Error),
     #[error(transparent)]
     Name(#[from] coppice_engine::NameError),

@@ -20,8 +20,8 @@ pub use error::CliError;
 use output::{Measure, Output, progress};
 
 use crate::api::{AttachRequest, Protocol};
-use crate::client::{Client, ClientError, Remote};
-use crate::{cluster, daemon, host};
+use crate::client::{Address, Client, ClientError, Remote};
+use crate::{cluster, daemon, host, mount};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
     let is_directory_typed = arguments.data.is_some();
@@ -40,23 +40,35 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             command.run(&mut Output::new(arguments.json))?;
             Ok(ExitCode::SUCCESS)
         }
+        Command::Mount(options) => {
+            mount::mount(address(directory, is_directory_typed)?, options, arguments.json)?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Unmount(options) => {
+            mount::unmount(&options, &mut Output::new(arguments.json))?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Client(command) => {
             // No threads: most commands take less time than starting them would.
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(CliError::System)?;
             let outcome = runtime.block_on(async {
-                // The URL outranks COPPICE_DATA, so that a token's limits are never left out.
-                let remote = if is_directory_typed { Ok(None) } else { Remote::from_environment() };
-                let mut client = match remote.map_err(ClientError::from)? {
-                    Some(remote) => Client::connect_remote(remote).await?,
-                    None => Client::connect(&directory?).await?,
-                };
+                let mut client = address(directory, is_directory_typed)?.connect().await?;
                 run_client(command, &mut client, &mut Output::new(arguments.json)).await
             });
             // A failed command may have left a thread waiting for input.
             runtime.shutdown_background();
             outcome
         }
+    }
+}
+
+/// The URL outranks COPPICE_DATA, so that a token's limits are never left out.
+fn address(directory: Result<PathBuf, CliError>, is_typed: bool) -> Result<Address, CliError> {
+    let remote = if is_typed { Ok(None) } else { Remote::from_environment() };
+    match remote.map_err(ClientError::from)? {
+        Some(remote) => Ok(Address::Remote(remote)),
+        None => Ok(Address::Directory(absolute(&directory?)?)),
     }
 }
 

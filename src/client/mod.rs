@@ -1,5 +1,6 @@
 //! The client of a host's API, on one connection.
 
+mod address;
 mod remote;
 mod streams;
 
@@ -11,13 +12,15 @@ use axum::body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
+use hyper::upgrade::Upgraded;
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use self::address::Address;
 pub use self::remote::{Remote, RemoteError};
 pub use self::streams::{Diff, Export, Piece};
 use crate::api::frames::FrameError;
@@ -105,6 +108,13 @@ impl Client {
             return Err(read_json::<ErrorBody>(response).await?.error.into());
         }
         Ok(response)
+    }
+
+    /// Turns the connection into one for another protocol.
+    pub async fn upgrade(mut self, path: &str, protocol: &str) -> Result<Upgraded> {
+        let request = Request::get(path).header(CONNECTION, "upgrade").header(UPGRADE, protocol);
+        let response = self.send(request.body(Body::empty()).map_err(bad_request)?).await?;
+        Ok(hyper::upgrade::on(response).await?)
     }
 
     /// Sends JSON, or nothing, and receives JSON.

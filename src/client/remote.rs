@@ -44,6 +44,7 @@ pub enum RemoteError {
     Tls(String, io::Error),
 }
 
+#[derive(Clone)]
 pub struct Remote {
     /// Without brackets.
     name: String,
@@ -77,6 +78,13 @@ impl Remote {
             authority: format!("{host}:{port}").try_into().map_err(|_| RemoteError::Url)?,
             authorization,
         }))
+    }
+
+    /// Another host of the same cluster, at `HOST:PORT`. Plain text still stays on loopback.
+    pub fn sibling(&self, address: &str) -> Option<Self> {
+        let (host, port) = address.rsplit_once(':')?;
+        let (name, port) = (host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?);
+        Some(Self { name, port, authority: address.try_into().ok()?, ..self.clone() })
     }
 
     pub(super) async fn dial(&self) -> Result<SendRequest<Body>, ClientError> {

@@ -9,13 +9,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 const VERSION: u32 = 1;
 
 /// A message that is small enough to send.
-pub(crate) struct Frame<'a> {
+pub struct Frame<'a> {
     header: [[u8; 4]; 3],
     message: &'a Message,
 }
 
 impl<'a> Frame<'a> {
-    pub(crate) fn new(message: &'a Message) -> io::Result<Self> {
+    pub fn new(message: &'a Message) -> io::Result<Self> {
         let (head_bytes, body_bytes) =
             (message.head.len(), message.body.iter().map(|part| part.len()).sum::<usize>());
         check_size(head_bytes + body_bytes, ErrorKind::InvalidInput)?;
@@ -24,7 +24,7 @@ impl<'a> Frame<'a> {
     }
 
     /// TLS gathers the parts as it encrypts them, so a small message is one record and one write.
-    pub(crate) async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    pub async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let mut parts = Vec::with_capacity(2 + self.message.body.len());
         parts.extend([self.header.as_flattened(), &self.message.head].map(IoSlice::new));
         parts.extend(self.message.body.iter().map(|part| IoSlice::new(part)));
@@ -39,7 +39,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-pub(crate) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Message> {
+pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Message> {
     let mut header = [[0; 4]; 3];
     stream.read_exact(header.as_flattened_mut()).await?;
     let [version, head_bytes, body_bytes] = header.map(u32::from_be_bytes);

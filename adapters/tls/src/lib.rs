@@ -4,7 +4,7 @@
 
 mod client;
 mod error;
-mod frame;
+pub mod frame;
 mod init;
 mod node_server;
 mod secrets;

@@ -13,7 +13,7 @@ pub enum FilesError {
     HasWriter(String),
     #[error("the volume has {0} mounts, which is the most: unmount one first")]
     TooManyMounts(usize),
-    #[error("the volume is read-only for this caller")]
+    #[error("this token or mount may only read: add --read-only, or use a token that may write")]
     ReadOnly,
     #[error("the host has ended this mount's session")]
     Fenced,

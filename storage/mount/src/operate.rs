@@ -110,6 +110,9 @@ impl Session {
         data: &Bytes,
         may_run_ahead: bool,
     ) -> Option<Next> {
+        if state.is_leaving {
+            return Some(Next::Answer(Err(MountError::Failed("the volume is unmounted".into()))));
+        }
         if !state.has_lease() {
             return None;
         }

@@ -122,6 +122,7 @@ impl Session {
             lease: Instant::now(),
             is_delegated: false,
             is_recalled: false,
+            is_leaving: false,
             revocations: 0,
             cache: Cache::new(options.memory_bytes / 2),
             births: Default::default(),
@@ -186,6 +187,8 @@ impl Session {
 
     /// Makes all durable, and ends the session.
     pub async fn leave(&self) -> Result<(), MountError> {
+        self.0.state.lock().is_leaving = true;
+        self.until(|state| state.performing.is_empty().then_some(())).await?;
         self.sync().await?;
         self.end(MountError::Failed("the volume is unmounted".into()));
         // If this is lost, the session ends when it next holds someone up.

@@ -22,6 +22,8 @@ pub(crate) struct State {
     pub is_delegated: bool,
     /// The delegation is going, and the kernel may be told no more names to keep.
     pub is_recalled: bool,
+    /// No operation may return any more, as the last sync would miss it.
+    pub is_leaving: bool,
     /// Counts the times that the owner has taken something back.
     pub revocations: u64,
     pub births: Births,

@@ -67,7 +67,7 @@ pub struct Inode {
 }
 
 impl Inode {
-    pub(crate) fn new(kind: FileKind, permissions: u16, now: Time) -> Self {
+    pub fn new(kind: FileKind, permissions: u16, now: Time) -> Self {
         Self {
             kind,
             permissions: permissions & 0o7777,

@@ -31,6 +31,17 @@ impl Engine {
         self.0.volumes.hosts().me()
     }
 
+    /// The addresses of those that are alive.
+    pub fn other_hosts(&self) -> Vec<String> {
+        let Some(cluster) = &self.0.cluster else { return Vec::new() };
+        cluster
+            .presence
+            .others()
+            .into_iter()
+            .filter_map(|host| cluster.presence.address_of(host))
+            .collect()
+    }
+
     pub fn is_leader(&self) -> bool {
         self.0.volumes.hosts().is_leader()
     }

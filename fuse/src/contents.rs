@@ -1,0 +1,143 @@
+//! Requests about open files.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use coppice_posix::{AttributeChange, NewInode, Operation, Outcome, Site, query};
+use fuser::{Errno, FallocateFlags, FileHandle, FopenFlags, OpenFlags, WriteFlags};
+
+use crate::FileSystem;
+use crate::directories::Entry;
+use crate::translate::{Answer, Fault};
+
+static NEXT_HANDLE: AtomicU64 = AtomicU64::new(1);
+
+pub type Opened = (FileHandle, FopenFlags);
+
+impl FileSystem {
+    fn handle(&self, inode: u64, OpenFlags(flags): OpenFlags) -> Opened {
+        let mut how = FopenFlags::FOPEN_KEEP_CACHE;
+        // Through the cache the kernel splits an append at a page's end, and copies all once more.
+        if flags & libc::O_ACCMODE == libc::O_WRONLY || flags & libc::O_APPEND != 0 {
+            how |= FopenFlags::FOPEN_DIRECT_IO;
+        }
+        // Closing matters only to locks, and a request for each close would halve the speed of a search.
+        if flags & libc::O_ACCMODE == libc::O_RDONLY
+            && !self.caches.holders.lock().has_any_on(inode)
+        {
+            how |= FopenFlags::FOPEN_NOFLUSH;
+        }
+        (FileHandle(NEXT_HANDLE.fetch_add(1, Ordering::Relaxed)), how)
+    }
+
+    pub async fn open(&self, inode: u64, flags: OpenFlags, clears_set_id: bool) -> Answer<Opened> {
+        // First, so that the owner cannot be told that nobody has it open.
+        self.caches.opened(inode);
+        let opened = async {
+            if self.caches.is_doomed(inode, &query::inode(&self.session, inode).await?) {
+                // The kernel then looks the path up again.
+                return Err(Fault(Errno::ESTALE));
+            }
+            if flags.0 & libc::O_TRUNC != 0 {
+                let change = AttributeChange { size: Some(0), clears_set_id, ..Default::default() };
+                self.operate(Operation::SetAttributes { inode, change }).await?;
+            }
+            Ok(self.handle(inode, flags))
+        };
+        opened.await.inspect_err(|_| self.caches.closed(inode))
+    }
+
+    /// Without a name it makes an orphan.
+    pub async fn create(
+        &self,
+        directory: u64,
+        site: Option<Site>,
+        new: NewInode,
+        flags: OpenFlags,
+    ) -> Answer<(Entry, Opened)> {
+        let _creation = site.is_none().then(|| self.caches.creation());
+        let operation = match site {
+            Some(site) => Operation::Create { site, new },
+            None => Operation::CreateUnnamed { directory, new },
+        };
+        let entry = self.make(operation).await.map_err(|Fault(errno)| {
+            // Another mount was quicker. The kernel then looks again, and opens that file.
+            let is_race = errno == Errno::EEXIST && flags.0 & libc::O_EXCL == 0;
+            Fault(if is_race { Errno::ESTALE } else { errno })
+        })?;
+        self.caches.opened(entry.inode);
+        let opened = self.handle(entry.inode, flags);
+        Ok((entry, opened))
+    }
+
+    pub async fn read(&self, inode: u64, offset: u64, length: u32) -> Answer<Vec<Bytes>> {
+        self.caches.used(inode, true);
+        Ok(self.session.read(inode, offset..offset.saturating_add(length.into())).await?)
+    }
+
+    pub async fn write(
+        &self,
+        inode: u64,
+        offset: u64,
+        data: Bytes,
+        how: WriteFlags,
+        OpenFlags(flags): OpenFlags,
+    ) -> Answer<u32> {
+        self.caches.used(inode, flags & libc::O_ACCMODE != libc::O_WRONLY);
+        let is_of_page = how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        // The kernel's idea of the end may be another mount's append behind.
+        let offset = (is_of_page || flags & libc::O_APPEND == 0).then_some(offset);
+        let (length, clears_set_id) =
+            (data.len() as u32, how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID));
+        self.session
+            .operate(Operation::Write { inode, offset, length, clears_set_id }, data)
+            .await?;
+        // The kernel sends no fsync after a write that bypasses its cache.
+        if flags & libc::O_DSYNC != 0 && !is_of_page {
+            self.session.sync().await?;
+        }
+        Ok(length)
+    }
+
+    pub async fn allocate(
+        &self,
+        inode: u64,
+        offset: u64,
+        length: u64,
+        mode: FallocateFlags,
+        clears_set_id: bool,
+    ) -> Answer<()> {
+        let punching = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_ZERO_RANGE;
+        if !(punching | FallocateFlags::FALLOC_FL_KEEP_SIZE).contains(mode) {
+            return Err(Fault(Errno::EOPNOTSUPP));
+        }
+        let (punches, grows) =
+            (mode.intersects(punching), !mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE));
+        let bytes = offset..offset.saturating_add(length);
+        self.operate(Operation::Allocate { inode, bytes, punches, grows, clears_set_id })
+            .await
+            .map(drop)
+    }
+
+    /// Programs take a short count for the end less often than they should, so it copies all.
+    pub async fn copy(
+        &self,
+        (from, start): (u64, u64),
+        (to, offset): (u64, u64),
+        length: u64,
+        clears_set_id: bool,
+    ) -> Answer<u64> {
+        let length =
+            length.min(query::inode(&self.session, from).await?.size.saturating_sub(start));
+        let mut copied = 0;
+        while copied < length {
+            let (bytes, offset) = (start + copied..start + length, offset.saturating_add(copied));
+            match self.operate(Operation::Copy { from, bytes, to, offset, clears_set_id }).await {
+                Ok(Outcome::CopiedBytes(count @ 1..)) => copied += count,
+                Err(fault) if copied == 0 => return Err(fault),
+                _ => break,
+            }
+        }
+        Ok(copied)
+    }
+}

@@ -1,0 +1,116 @@
+//! Running requests: on the kernel's own thread if they need not wait, and otherwise side by side.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use coppice_mount::Session;
+use coppice_poll::{PollFd, PollFlags, Poller};
+use foldhash::HashMap;
+use fuser::{Errno, RequestId};
+use futures::FutureExt;
+use parking_lot::Mutex;
+use rustix::event::{Timespec, poll};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use crate::translate::{Answer, Fault};
+
+const OFFLINE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+type Waiting = Arc<Mutex<HashMap<u64, watch::Sender<bool>>>>;
+
+pub struct Requests {
+    session: Session,
+    runtime: Handle,
+    waiting: Waiting,
+    poller: Mutex<Poller>,
+    pub device: Arc<OnceLock<OwnedFd>>,
+}
+
+/// Tells a request that its process has had a signal.
+pub struct Interrupt {
+    id: u64,
+    waiting: Waiting,
+}
+
+impl Interrupt {
+    fn listen(&self) -> watch::Receiver<bool> {
+        self.waiting.lock().entry(self.id).or_default().subscribe()
+    }
+
+    pub async fn came(&self) {
+        _ = self.listen().wait_for(|came| *came).await;
+    }
+
+    /// Programs do not expect EINTR of a disk, so only a request to a lost host gives up.
+    async fn came_in_outage(&self, session: &Session) {
+        self.came().await;
+        while !session.is_offline() {
+            tokio::time::sleep(OFFLINE_POLL_INTERVAL).await;
+        }
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.waiting.lock().remove(&self.id);
+    }
+}
+
+impl Requests {
+    pub fn new(session: Session) -> io::Result<Self> {
+        let (waiting, device) = Default::default();
+        Ok(Self {
+            session,
+            runtime: Handle::current(),
+            waiting,
+            poller: Poller::new()?.into(),
+            device,
+        })
+    }
+
+    pub fn interrupt_of(&self, RequestId(id): RequestId) -> Interrupt {
+        Interrupt { id, waiting: self.waiting.clone() }
+    }
+
+    pub fn interrupt(&self, RequestId(id): RequestId) -> Result<(), Errno> {
+        // Its task may not have begun to listen.
+        self.waiting.lock().get(&id).map(|came| _ = came.send_replace(true)).ok_or(Errno::EAGAIN)
+    }
+
+    pub fn run<T: Send + 'static>(
+        &self,
+        id: RequestId,
+        work: impl Future<Output = Answer<T>> + Send + 'static,
+        reply: impl FnOnce(Result<T, Errno>) + Send + 'static,
+    ) {
+        let (_context, mut work) = (self.runtime.enter(), Box::pin(work));
+        if let Some(answer) = work.as_mut().now_or_never() {
+            reply(answer.map_err(|Fault(errno)| errno));
+            return self.await_next();
+        }
+        let (interrupt, session) = (self.interrupt_of(id), self.session.clone());
+        self.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                answer = &mut work => reply(answer.map_err(|Fault(errno)| errno)),
+                () = interrupt.came_in_outage(&session) => {
+                    reply(Err(Errno::EINTR));
+                    // What it has begun must not stay half done.
+                    _ = work.await;
+                }
+            }
+        });
+    }
+
+    /// A program that has its answer usually asks again within microseconds, and waking this
+    /// thread for that would take longer than answering.
+    pub fn await_next(&self) {
+        let Some(device) = self.device.get() else { return };
+        let is_readable =
+            || poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
+        self.poller.lock().spin(is_readable);
+    }
+}

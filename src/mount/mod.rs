@@ -1,0 +1,13 @@
+//! `mount` and `unmount`, the process that serves a mount, and the host's end of its connections.
+
+mod cli;
+mod control;
+mod error;
+mod link;
+mod process;
+mod routes;
+mod wire;
+
+pub use cli::{MountOptions, UnmountOptions, mount, unmount};
+pub use error::MountCommandError;
+pub use routes::routes;

@@ -1,0 +1,140 @@
+//! The host's end of a mount's connection.
+
+use std::io;
+use std::sync::Arc;
+
+use axum::extract::{Path, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{CONNECTION, UPGRADE};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Extension, Router};
+use bytes::Bytes;
+use coppice_access::{Action, Grant};
+use coppice_engine::Target;
+use coppice_files::protocol::{self, Ask, Call, LEASE, READ_BYTES_MAX, Ticket};
+use coppice_runtime::Budget;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::wire::{self, Incoming, Outgoing};
+use crate::api::{ApiError, Code, Reference};
+use crate::host::Host;
+
+/// A mount has two.
+const CONNECTIONS_MAX: usize = 8192;
+const CALLS_PER_CONNECTION_MAX: usize = 256;
+/// What a mount that has stopped reading can hold of the host's buffers.
+const REPLY_BYTES_PER_CONNECTION_MAX: u64 = 8 << 20;
+/// Less than this takes nothing from a budget, so that a lease is never renewed late for want of one.
+const FREE_BYTES_MAX: usize = 16 << 10;
+
+static CONNECTIONS: Semaphore = Semaphore::const_new(CONNECTIONS_MAX);
+
+pub fn routes() -> Router<Host> {
+    Router::new().route("/v1/volumes/{reference}/files", get(connect))
+}
+
+async fn connect(
+    State(host): State<Host>,
+    Extension(grant): Extension<Grant>,
+    Path(reference): Path<Reference>,
+    request: Request,
+) -> Result<impl IntoResponse, ApiError> {
+    if request.headers().get(UPGRADE).is_none_or(|name| name != protocol::NAME) {
+        let message =
+            format!("this host's mounts speak {}: use the same version of coppice", protocol::NAME);
+        return Err(ApiError::new(Code::Invalid, message));
+    }
+    let busy =
+        |_| ApiError::new(Code::Unavailable, "the host has too many mounts: use another host");
+    let place = CONNECTIONS.try_acquire().map_err(busy)?;
+    let target = host.engine_for(&grant).target(&reference).await?;
+    tokio::spawn(async move {
+        let _place = place;
+        let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
+        let (incoming, outgoing) = wire::split(upgraded);
+        let connection = Arc::new(Connection {
+            may_write: grant.authorize(Action::Change(&reference.volume)).is_ok(),
+            closed: host.stopping().child_token(),
+            outgoing: outgoing.into(),
+            replies: Budget::new(REPLY_BYTES_PER_CONNECTION_MAX),
+            host,
+            target,
+        });
+        connection.serve(incoming, grant).await;
+    });
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol::NAME)]))
+}
+
+struct Connection {
+    host: Host,
+    target: Target,
+    may_write: bool,
+    outgoing: Mutex<Outgoing>,
+    replies: Budget,
+    closed: CancellationToken,
+}
+
+impl Connection {
+    async fn serve(self: Arc<Self>, incoming: Incoming, grant: Grant) {
+        let mut watcher = None;
+        let has_hung_up = tokio::select! {
+            _ = self.take_calls(incoming, &mut watcher) => true,
+            () = self.closed.cancelled() => false,
+            () = self.host.tokens().ended(&grant) => false,
+        };
+        self.closed.cancel();
+        // On the host's own socket only the end of its process makes a mount hang up.
+        if let Some(ticket) = watcher.filter(|_| has_hung_up && grant.token().is_none()) {
+            let call = Call { ticket, tenure: 0, after: 0, ask: Ask::Vanish };
+            self.host.engine().call_files(&self.target, self.may_write, call, Bytes::new()).await;
+        }
+    }
+
+    async fn take_calls(
+        self: &Arc<Self>,
+        mut incoming: Incoming,
+        watcher: &mut Option<Ticket>,
+    ) -> io::Result<()> {
+        let places = Arc::new(Semaphore::new(CALLS_PER_CONNECTION_MAX));
+        loop {
+            let place = places.clone().acquire_owned().await;
+            let (number, message) = incoming.next().await?;
+            let head_bytes = message.head.len();
+            let (call, body): (Call, Bytes) = protocol::open(message).map_err(io::Error::other)?;
+            let bytes = (head_bytes + body.len()).saturating_sub(FREE_BYTES_MAX);
+            let room = self.host.engine().mount_buffers().reserve(bytes).await;
+            if let Ask::Watch(_) = call.ask {
+                *watcher = Some(call.ticket);
+            }
+            let connection = self.clone();
+            tokio::spawn(async move {
+                let _held = (place, room);
+                if connection.answer(number, call, body).await.is_err() {
+                    connection.closed.cancel();
+                }
+            });
+        }
+    }
+
+    async fn answer(&self, number: u64, call: Call, body: Bytes) -> io::Result<()> {
+        let (engine, is_watch) = (self.host.engine(), matches!(call.ask, Ask::Watch(_)));
+        let reply_bytes = match &call.ask {
+            Ask::Read { bytes, .. } => bytes.end.saturating_sub(bytes.start),
+            Ask::Fetch(fetch) => u64::from(fetch.data_bytes) + 64 * u64::from(fetch.count),
+            _ => 0,
+        };
+        let reply_bytes = (reply_bytes.min(READ_BYTES_MAX) as usize).saturating_sub(FREE_BYTES_MAX);
+        let _room =
+            (self.replies.reserve(reply_bytes).await, engine.buffers().reserve(reply_bytes).await);
+        let mut reply = engine.call_files(&self.target, self.may_write, call, body).await;
+        if is_watch {
+            // Where the mount can turn if this host goes.
+            reply.body = vec![engine.other_hosts().join(" ").into()];
+        }
+        let sent = async { timeout(LEASE, self.outgoing.lock().await.send(number, reply)).await? };
+        self.closed.run_until_cancelled(sent).await.unwrap_or(Ok(()))
+    }
+}

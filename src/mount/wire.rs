@@ -1,0 +1,36 @@
+//! Calls and replies on a mount's connection, in any order. Each has a number before its head.
+
+use std::io;
+
+use coppice_network::Message;
+use coppice_tls::frame::{self, Frame};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use tokio::io::{BufReader, ReadHalf, WriteHalf};
+
+pub struct Incoming(BufReader<ReadHalf<TokioIo<Upgraded>>>);
+
+pub struct Outgoing(WriteHalf<TokioIo<Upgraded>>);
+
+pub fn split(connection: Upgraded) -> (Incoming, Outgoing) {
+    let (incoming, outgoing) = tokio::io::split(TokioIo::new(connection));
+    (Incoming(BufReader::new(incoming)), Outgoing(outgoing))
+}
+
+impl Incoming {
+    pub async fn next(&mut self) -> io::Result<(u64, Message)> {
+        let mut message = frame::read(&mut self.0).await?;
+        let number =
+            u64::from_be_bytes(*message.head.first_chunk().ok_or(io::ErrorKind::InvalidData)?);
+        message.head.drain(..size_of::<u64>());
+        Ok((number, message))
+    }
+}
+
+impl Outgoing {
+    /// The connection is of no more use if this is dropped half-way.
+    pub async fn send(&mut self, number: u64, mut message: Message) -> io::Result<()> {
+        message.head.splice(..0, number.to_be_bytes());
+        Frame::new(&message)?.write(&mut self.0).await
+    }
+}
