@@ -1,8 +1,11 @@
 //! Gives each target valid inputs, and seeded changes to them.
 
+use coppice_files::protocol::{self, Ask, Call, Step};
 use coppice_fuzz_parsers::*;
 use coppice_log::{Extent, SegmentId};
-use coppice_tree::{Node, Subtree};
+use coppice_posix::{FileKind, NewInode, Operation, Outcome, RenameMode, Site};
+use coppice_tree::{Entry, Node, Subtree};
+use coppice_volume::keyed::{self, Content, Item, Key, Place};
 use coppice_volume::{BlockRun, Edit};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -72,6 +75,55 @@ fn tree_nodes() {
     for node in [Node::Leaf(runs.into()), Node::Inner(starts.map(child).into())] {
         exercise(tree_node, &node.encode());
     }
+}
+
+fn items() -> [Item; 2] {
+    let extent = Extent { segment: SegmentId(9), offset: 1 << 20, length: 5000 };
+    [
+        Item { key: Key::new(2, 4, 0).named("name"), content: Content::Value("value".into()) },
+        Item::run(3, u64::MAX - 5000, 4900, Place::Stored { extent, skip: 100 }),
+    ]
+}
+
+#[test]
+fn item_descriptions() {
+    let mut edits = Vec::from(items().map(|item| keyed::Edit::Put(item.pack(None))));
+    edits.push(keyed::Edit::Clear(Key::of_bytes(3, 1..9)));
+    edits.push(keyed::Edit::Write { object: 3, offset: u64::MAX - 9 });
+    exercise(item_description, &[vec![9], keyed::Edit::encode(&edits)].concat());
+}
+
+#[test]
+fn item_nodes() {
+    exercise(item_node, &Node::Leaf(items().into()).encode());
+}
+
+#[test]
+fn mount_calls() {
+    let create = |name: &str, kind| {
+        let new = NewInode { kind, permissions: 0, uid: 0, gid: 0, device: 0, target: "t".into() };
+        Operation::Create { site: Site::new(1, name), new }
+    };
+    let (far, clears_set_id) = (i64::MAX as u64 - 9, false);
+    let operations = [
+        create("f", FileKind::File),
+        create("d", FileKind::Directory),
+        Operation::Write { inode: 2, offset: Some(1), length: 5, clears_set_id },
+        Operation::Copy { from: 2, bytes: 0..7, to: 2, offset: far, clears_set_id },
+        Operation::Allocate { inode: 2, bytes: 2..far, punches: true, grows: true, clears_set_id },
+        Operation::Link { inode: 2, site: Site::new(3, "f") },
+        Operation::Rename {
+            from: Site::new(3, "f"),
+            to: Site::new(1, "d"),
+            mode: RenameMode::Exchange,
+        },
+        Operation::Unlink { site: Site::new(1, "f"), is_directory: false },
+    ];
+    let steps =
+        operations.map(|operation| (Step { operation, time: Default::default() }, Outcome::Done));
+    let ask = Ask::Stream { steps: steps.into(), syncs: true };
+    let call = Call { ticket: Default::default(), tenure: 1, after: 0, ask };
+    exercise(mount_call, &protocol::message(&call, Vec::new()).head);
 }
 
 #[test]

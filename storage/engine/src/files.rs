@@ -19,6 +19,12 @@ pub(crate) struct Relayed {
     call: Call,
 }
 
+impl Relayed {
+    pub fn renews_lease(&self) -> bool {
+        matches!(self.call.ask, Ask::Watch(_))
+    }
+}
+
 impl Engine {
     pub async fn create_files(&self, name: &VolumeName) -> Result<Description, Error> {
         let name = name.clone();

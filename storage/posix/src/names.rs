@@ -245,6 +245,9 @@ pub(crate) async fn rename<S: Source>(
         return Ok(Outcome::Done);
     }
     ensure!(!would_enclose_itself(draft, moved, from, to).await?, Invalid);
+    // Its last entry is about to go, and it would then pass for empty.
+    let replaces_parent = displaced.is_some_and(|other| other.inode == from.directory);
+    ensure!(!replaces_parent || mode == RenameMode::Exchange, NotEmpty);
     let mut outcome = Outcome::Done;
     remove_entry(draft, from, moved, now).await?;
     match displaced {

@@ -9,7 +9,11 @@ use coppice_sim::{Failure, Mode};
 #[derive(Parser)]
 struct Arguments {
     /// What to simulate
-    #[arg(long, value_delimiter = ',', default_value = "embedded,cluster")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "embedded,cluster,embedded-files,cluster-files"
+    )]
     mode: Vec<Mode>,
     /// How many seeds to run in each mode
     #[arg(long, default_value_t = 1000)]

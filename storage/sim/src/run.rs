@@ -8,10 +8,11 @@ use std::sync::Once;
 use parking_lot::Mutex;
 
 use crate::model::Model;
+use crate::story::Stage;
 use crate::workload::Workload;
 use crate::world::cluster::Cluster;
-use crate::world::{Crash, Weather, World};
-use crate::{Dice, Totals, plan, trial};
+use crate::world::{Climate, Crash, Weather, World};
+use crate::{Dice, Totals, plan, story, trial};
 
 /// A soak stops after this many.
 const FAILURES_MAX: usize = 10;
@@ -20,6 +21,8 @@ const FAILURES_MAX: usize = 10;
 pub enum Mode {
     Embedded,
     Cluster,
+    EmbeddedFiles,
+    ClusterFiles,
 }
 
 impl Mode {
@@ -27,6 +30,8 @@ impl Mode {
         match self {
             Self::Embedded => "embedded",
             Self::Cluster => "cluster",
+            Self::EmbeddedFiles => "embedded-files",
+            Self::ClusterFiles => "cluster-files",
         }
     }
 }
@@ -78,6 +83,21 @@ fn run_caught(mode: Mode, seed: u64, is_traced: bool) -> (String, Result<Totals,
         Mode::Cluster => {
             let cluster = Cluster::new(dice.seed(), trial::layout(&dice));
             catch(&cluster.weather, is_traced, || trial::run(&cluster, &dice))
+        }
+        Mode::EmbeddedFiles => {
+            let climate = Climate {
+                faults_one_in: Default::default(),
+                stall_one_in: 0,
+                ..plan::climate(&dice)
+            };
+            let world = World::new(dice.seed(), plan::limits(&dice), climate);
+            let story = Box::pin(story::run(Stage::Embedded(&world), &world.weather, &dice));
+            catch(&world.weather, is_traced, || _ = world.live(story))
+        }
+        Mode::ClusterFiles => {
+            let cluster = Cluster::new(dice.seed(), trial::layout(&dice));
+            let story = Box::pin(story::run(Stage::Cluster(&cluster), &cluster.weather, &dice));
+            catch(&cluster.weather, is_traced, || cluster.live(story))
         }
     };
     (trace, outcome.map_err(|what| Failure { mode, seed, what }))

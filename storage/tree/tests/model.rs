@@ -15,6 +15,8 @@ use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 const KEY_COUNT: u32 = 600;
+/// Stands for a value of many kibibytes.
+const LARGE: u32 = u32::MAX;
 
 /// Gives each of its keys one value.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +38,10 @@ impl Entry for Run {
 
     fn extent(&self) -> Option<Extent> {
         None
+    }
+
+    fn heap_bytes(&self) -> usize {
+        if self.1 == LARGE { 60 << 10 } else { 0 }
     }
 
     fn pack(&self, _: Option<&Self>) -> Self::Packed {
@@ -125,7 +131,9 @@ fn random_delta(random: &mut StdRng, model: &mut [Option<u32>]) -> Delta<Run> {
     let (mut delta, most) = (Delta::default(), [2, 10, 150][random.random_range(0..3)]);
     for _ in 0..random.random_range(0..most) {
         let keys = random_keys(random);
-        let value = random.random_bool(0.85).then(|| random.random());
+        let value = random
+            .random_bool(0.85)
+            .then(|| if random.random_bool(0.3) { LARGE } else { random.random() });
         model[keys.start as usize..keys.end as usize].fill(value);
         delta.apply(
             value.map_or(Change::Clear(keys.clone()), |value| Change::Put(Run(keys, value))),
@@ -199,4 +207,39 @@ async fn nodes_stay_filled_under_appends_and_thinning() {
     }
     assert!(forest.census(&root).await.len() <= 100 / 3);
     assert_eq!(forest.fold(&root, [Change::Clear(0..u32::MAX)]).await, None);
+}
+
+#[tokio::test]
+async fn limited_lookups_make_bounded_steps_and_miss_nothing() {
+    for seed in 0..100 {
+        let (mut random, forest) = (StdRng::seed_from_u64(seed), Forest::new(4));
+        let mut model = vec![None; KEY_COUNT as usize];
+        let [folded, older, newer] = [(); 3].map(|()| random_delta(&mut random, &mut model));
+        let root = forest.fold(&None, folded.into_changes()).await;
+        let (count, mut start) = (random.random_range(0..6), 0);
+        let mut seen = vec![None; KEY_COUNT as usize];
+        while start < KEY_COUNT {
+            let mut lookup = Lookup::limited(start..KEY_COUNT, count);
+            [&newer, &older].into_iter().for_each(|delta| lookup.consult(delta));
+            let found = lookup.finish(&forest.nodes, root.as_ref()).await.unwrap();
+            // A change in one layer may cut one in each lower layer in two.
+            assert!(found.end > start && found.entries.len() <= 6 * (count + 1), "seed {seed}");
+            for Run(keys, value) in found.entries {
+                assert!(start <= keys.start && keys.end <= found.end, "seed {seed}");
+                seen[keys.start as usize..keys.end as usize].fill(Some(value));
+                start = keys.end;
+            }
+            start = found.end;
+        }
+        assert_eq!(seen, model, "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn large_values_get_small_leaves() {
+    let forest = Forest::new(64);
+    let root = forest.fold(&None, (0..60).map(|key| Change::Put(Run(key..key + 1, LARGE)))).await;
+    let items = Vec::from_iter(forest.census(&root).await.into_iter().map(|(_, items)| items));
+    assert_eq!(items, [&[20][..], &[3; 20]].concat());
+    assert_eq!(forest.read(&[], &root, 0..60).await, [Some(LARGE); 60]);
 }

@@ -30,6 +30,8 @@ const TICKET_TIME_MAX: Duration = Duration::from_millis(500);
 const POLL_TIME: Duration = Duration::from_secs(1);
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 const RELAY_TIME_MAX: Duration = Duration::from_secs(30);
+/// A mount must be able to try again before its lease is over.
+const RENEWAL_TIME_MAX: Duration = Duration::from_secs(3);
 const TICKET_LIFE: Duration = Duration::from_secs(30);
 
 /// What another host's command needs of the layers above the engine.
@@ -102,6 +104,7 @@ impl Cluster {
 
     /// `None` if the host does not answer, or is found to be gone meanwhile.
     pub async fn relay(&self, host: HostId, call: Relayed, body: Vec<Bytes>) -> Option<Message> {
+        let time_max = if call.renews_lease() { RENEWAL_TIME_MAX } else { RELAY_TIME_MAX };
         let message = Message { head: postcard::to_stdvec(&Request::Files(call)).ok()?, body };
         let address = self.presence.address_of(host)?;
         let gone = async {
@@ -111,7 +114,7 @@ impl Cluster {
         };
         tokio::select! {
             biased;
-            reply = timeout(RELAY_TIME_MAX, self.network.call(Role::Host, &address, message)) => reply.ok()?.ok(),
+            reply = timeout(time_max, self.network.call(Role::Host, &address, message)) => reply.ok()?.ok(),
             () = gone => None,
         }
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Owner;
 use super::delegation::{Rival, delegate_key};
 use super::operations::{Progress, progress_key};
-use super::session::{Record, Session};
+use super::session::{Record, Session, Standing};
 use crate::FilesError;
 use crate::protocol::{Identity, Join, Ticket};
 
@@ -171,6 +171,12 @@ impl Owner {
     pub(super) async fn enforce(&self, session: &Session, serial: u64) -> Result<(), FilesError> {
         if session.obeys(serial).await {
             return Ok(());
+        }
+        // Writes that have returned must not be lost because the host cannot take them just now.
+        let is_excused = |now: &Standing| !now.is_ended && now.expiry > Instant::now();
+        let excuse = session.look(|now| now.stream_fault.clone().filter(|_| is_excused(now)));
+        if let Some(fault) = excuse.filter(|_| !session.record.read_only) {
+            return Err(fault.into());
         }
         if session.check().is_ok() && !session.look(|now| now.has_exited) {
             let (reference, place) = (&self.attachment.reference, &session.record.place);

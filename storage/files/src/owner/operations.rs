@@ -124,7 +124,10 @@ impl Owner {
             Ok(())
         };
         let streamed = streamed.await;
-        session.note(|now| now.streams_at_work -= 1);
+        let fault = if let Err(FilesError::Volume(fault)) = &streamed { Some(fault) } else { None };
+        session.note(|now| {
+            (now.streams_at_work, now.stream_fault) = (now.streams_at_work - 1, fault.cloned())
+        });
         streamed
     }
 

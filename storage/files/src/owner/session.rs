@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use coppice_volume::VolumeError;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -44,6 +45,8 @@ pub(super) struct Standing {
     pub applied: u64,
     /// Streams that are being applied, for which the mount is not to blame.
     pub streams_at_work: usize,
+    /// Why the last stream failed, if that was the host's fault.
+    pub stream_fault: Option<VolumeError>,
     pub is_delegated: bool,
     pub is_ended: bool,
     pub expiry: Instant,
@@ -76,6 +79,7 @@ impl Session {
         let standing = Standing {
             applied,
             streams_at_work: 0,
+            stream_fault: None,
             is_delegated: false,
             is_ended: false,
             expiry: Instant::now() + LEASE,

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use crate::Dice;
 use crate::model::{Model, Moment};
 use crate::world::cluster::{Cluster, Host, Machine};
-pub(crate) use plan::layout;
+pub(crate) use plan::{layout, traffic};
 
 struct Trial<'a> {
     cluster: &'a Cluster,

@@ -27,12 +27,13 @@ pub(crate) fn layout(dice: &Dice) -> Layout {
     }
 }
 
-pub(super) fn traffic(dice: &Dice) -> Traffic {
+pub(crate) fn traffic(dice: &Dice) -> Traffic {
     Traffic {
         latency_ms: 0,
         jitter_one_in: dice.one_of([0, 2, 6]),
         late_one_in: dice.one_of([0, 0, 80, 400]),
         lost_one_in: dice.one_of([0, 0, 80, 400]),
         repeated_one_in: dice.one_of([0, 5, 50]),
+        always_resets: false,
     }
 }

@@ -3,6 +3,7 @@
 mod climate;
 pub mod cluster;
 mod disk;
+mod link;
 mod store;
 mod weather;
 
@@ -18,7 +19,9 @@ use futures::future::{Either, select};
 use tokio::time::Instant;
 
 pub use climate::{Climate, Fault, Harm, Step};
+use cluster::Process;
 pub use disk::{Footprint, SimulatedDisk};
+pub use link::{Reach, SimulatedLink};
 pub use store::SimulatedStore;
 pub use weather::{Pause, Weather};
 
@@ -66,8 +69,31 @@ impl World {
     }
 
     pub async fn open_engine(&self) -> Result<Engine, Error> {
+        self.open_engine_on(Runtime::seeded(self.weather.dice().seed())).await
+    }
+
+    /// An engine that can crash alone, while its mounts live on. It tries until it opens.
+    pub async fn start_process(&self) -> (Process, Engine) {
+        loop {
+            let process = Process::start();
+            let opening = self.open_engine_on(process.runtime(self.weather.dice().seed()));
+            if let Some(Ok(engine)) = process.run(opening).await {
+                return (process, engine);
+            }
+            self.crash_process(&process, Crash::Process);
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    }
+
+    pub fn crash_process(&self, process: &Process, crash: Crash) {
+        process.crash();
+        self.disk.end_appends();
+        self.restart(crash);
+    }
+
+    async fn open_engine_on(&self, runtime: Runtime) -> Result<Engine, Error> {
         Engine::open(Parts {
-            runtime: Runtime::seeded(self.weather.dice().seed()),
+            runtime,
             storage: Storage::Local(Arc::new(self.disk.clone())),
             cold: None,
             cache: None,

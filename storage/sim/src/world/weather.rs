@@ -192,6 +192,15 @@ impl Weather {
         true
     }
 
+    /// Whether something befalls a message.
+    pub(super) fn mishap(&self, one_in: u32, name: &'static str) -> bool {
+        let strikes = self.dice.one_in(one_in);
+        if strikes {
+            self.count("messages", name);
+        }
+        strikes
+    }
+
     pub(super) fn lasts(&self, fault: Fault) -> bool {
         self.state.lock().spells.get(&fault).is_some_and(|end| Instant::now() < *end)
     }

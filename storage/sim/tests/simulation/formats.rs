@@ -8,7 +8,8 @@ use coppice_device::BlockDevice;
 use coppice_log::{Extent, SegmentId, SegmentRecord, SegmentState};
 use coppice_sim::world::{Crash, Fault, SimulatedStore, World};
 use coppice_tree::Node;
-use coppice_volume::BlockRun;
+use coppice_volume::keyed::{self, Content, Item, Key};
+use coppice_volume::{BlockRun, Edit};
 
 use crate::rig::*;
 
@@ -144,4 +145,24 @@ fn a_newer_tree_node_is_refused() {
     bytes[0] += 1;
     let message = Node::<BlockRun>::decode(&bytes, extent).unwrap_err().to_string();
     assert!(message.contains("a newer Coppice wrote: upgrade"), "{message}");
+}
+
+#[test]
+fn a_newer_node_of_a_file_volume_is_refused() {
+    let extent = Extent { segment: SegmentId(1), offset: 0, length: BLOCK as u32 };
+    let item = Item { key: Key::new(1, 0, 0), content: Content::Value("value".into()) };
+    let mut bytes = Node::Leaf(vec![item]).encode();
+    assert!(Node::<Item>::decode(&bytes, extent).is_ok());
+    assert!(Node::<BlockRun>::decode(&bytes, extent).is_err());
+    bytes[0] += 1;
+    let message = Node::<Item>::decode(&bytes, extent).unwrap_err().to_string();
+    assert!(message.contains("a newer Coppice wrote: upgrade"), "{message}");
+}
+
+#[test]
+fn a_newer_record_of_a_file_volume_is_taken_for_neither_kind() {
+    let mut bytes = keyed::Edit::encode(&[keyed::Edit::Clear(Key::of_object(1))]);
+    assert!(keyed::Edit::decode(&bytes, 0).is_some());
+    bytes[1] += 1;
+    assert_eq!((keyed::Edit::decode(&bytes, 0), Edit::decode(&bytes, 0)), (None, None));
 }

@@ -6,6 +6,7 @@ mod cleaner;
 mod cluster;
 mod cost;
 mod damage;
+mod files;
 mod formats;
 mod memory;
 mod recovery;

@@ -47,6 +47,52 @@ fn quick_cluster_seeds_break_no_promise() {
     }
 }
 
+fn assert_stories(mode: Mode, seeds: u64, own: &[(&str, &str)]) {
+    let (totals, failures) = run_seeds(mode, 0..seeds, 2);
+    assert!(failures.is_empty(), "{}", failures[0]);
+    let operations = [
+        "change alone",
+        "change among others",
+        "change from outside",
+        "read an orphan",
+        "diff",
+        "restore",
+        "branch",
+    ];
+    let others = [
+        ("faults", "frozen mount"),
+        ("faults", "killed mount"),
+        ("locks", "refused"),
+        ("losses", "of what was not synced"),
+    ];
+    for (group, name) in
+        operations.map(|name| ("operations", name)).iter().chain(&others).chain(own)
+    {
+        assert!(totals.get(group, name) >= 5, "too few {group} `{name}`:\n{totals}");
+    }
+}
+
+#[test]
+fn quick_file_seeds_break_no_promise() {
+    let own = [("faults", "failed sync"), ("failed mounts", "writes lost")];
+    assert_stories(Mode::EmbeddedFiles, 150, &own);
+}
+
+#[test]
+fn quick_cluster_file_seeds_break_no_promise() {
+    assert_stories(
+        Mode::ClusterFiles,
+        100,
+        &[("faults", "crashed host"), ("faults", "frozen host")],
+    );
+}
+
+#[test]
+fn a_file_seed_repeats_step_for_step() {
+    assert_repeats(Mode::EmbeddedFiles);
+    assert_repeats(Mode::ClusterFiles);
+}
+
 #[test]
 fn a_deposed_reclaimer_whose_roots_are_reclaimed_counts_again() {
     run_seed(Mode::Cluster, 4123).unwrap();

@@ -34,6 +34,24 @@ pub struct Traffic {
     pub late_one_in: u32,
     pub lost_one_in: u32,
     pub repeated_one_in: u32,
+    /// Whether a call that gets no reply always fails, and never hangs.
+    pub always_resets: bool,
+}
+
+impl Traffic {
+    /// Delays a message, and returns whether it arrives.
+    pub(crate) async fn carry(self, weather: &Weather) -> bool {
+        let (mut delay_ms, dice) = (self.latency_ms, weather.dice());
+        if weather.mishap(self.late_one_in, "late") {
+            delay_ms += dice.within(50..dice.one_of([400, 4000]));
+        } else if dice.one_in(self.jitter_one_in) {
+            delay_ms += dice.within(1..5);
+        }
+        if delay_ms > 0 {
+            sleep(Duration::from_millis(delay_ms)).await;
+        }
+        !weather.mishap(self.lost_one_in, "lost")
+    }
 }
 
 #[derive(Clone)]
@@ -144,28 +162,12 @@ impl SimulatedNetwork {
         self.stir.notify_waiters();
     }
 
-    fn strikes(&self, one_in: u32, name: &'static str) -> bool {
-        let strikes = self.weather.dice().one_in(one_in);
-        if strikes {
-            self.weather.count("messages", name);
-        }
-        strikes
-    }
-
     /// Takes a message on its way, and returns whether it arrives.
     async fn carry(&self, from: Machine, to: Machine) -> bool {
-        let (traffic, dice) = (self.traffic(), self.weather.dice());
-        let mut delay_ms = traffic.latency_ms;
-        if self.strikes(traffic.late_one_in, "late") {
-            delay_ms += dice.within(50..dice.one_of([400, 4000]));
-        } else if dice.one_in(traffic.jitter_one_in) {
-            delay_ms += dice.within(1..5);
-        }
-        let was_cut = self.is_cut(from, to);
-        if delay_ms > 0 {
-            sleep(Duration::from_millis(delay_ms)).await;
-        }
-        !was_cut && !self.strikes(traffic.lost_one_in, "lost")
+        let (traffic, was_cut) = (self.traffic(), self.is_cut(from, to));
+        let traffic =
+            Traffic { lost_one_in: if was_cut { 0 } else { traffic.lost_one_in }, ..traffic };
+        traffic.carry(&self.weather).await && !was_cut
     }
 
     /// `None` if the request or its reply is lost.
@@ -194,12 +196,14 @@ impl Network for Port {
         let listener = listener.ok_or(io::ErrorKind::ConnectionRefused)?;
         let send =
             |request| tokio::spawn(network.clone().deliver(*machine, listener.clone(), request));
-        if network.strikes(network.traffic().repeated_one_in, "repeated") {
+        if network.weather.mishap(network.traffic().repeated_one_in, "repeated") {
             send(request.clone());
         }
         match send(request).await? {
             Some(reply) => Ok(reply),
-            None if network.weather.dice().one_in(2) => std::future::pending().await,
+            None if !network.traffic().always_resets && network.weather.dice().one_in(2) => {
+                std::future::pending().await
+            }
             None => {
                 sleep(Duration::from_millis(1)).await;
                 Err(io::ErrorKind::ConnectionReset.into())

@@ -63,7 +63,7 @@ impl Drop for Dispatcher {
 }
 
 impl Process {
-    pub(super) fn start() -> Self {
+    pub fn start() -> Self {
         let process = Self::default();
         let dispatcher = Dispatcher(process.clone());
         tokio::spawn(poll_fn(move |context| {
@@ -85,7 +85,7 @@ impl Process {
         Arc::new(Task { id: state.task_count, process: self.clone(), waker: AtomicWaker::new() })
     }
 
-    pub(super) fn runtime(&self, seed: u64) -> Runtime {
+    pub fn runtime(&self, seed: u64) -> Runtime {
         let process = self.clone();
         Runtime::seeded(seed).gated(move || -> Gate {
             let task = process.new_task();
