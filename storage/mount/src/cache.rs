@@ -18,6 +18,7 @@ pub(crate) struct Cache {
     /// What has happened since the oldest question that is still open.
     events: VecDeque<Event>,
     first_event: u64,
+    event_bytes: usize,
     /// By the first event that each must see.
     questions: BTreeMap<u64, usize>,
 }
@@ -28,13 +29,32 @@ enum Event {
     Forgot(Range<Key>),
 }
 
+impl Event {
+    fn bytes(&self) -> usize {
+        match self {
+            // It may cut a stretch that was known to be empty in two.
+            Self::Changed(Change::Put(item)) => 2 * CHANGE_BYTES + item.heap_bytes(),
+            _ => CHANGE_BYTES,
+        }
+    }
+}
+
 /// A call to the owner whose answer may be out of date by the time that it comes.
 pub(crate) struct Question(u64);
 
 impl Cache {
     pub fn new(bytes_max: usize) -> Self {
         let (young, old, events, questions) = Default::default();
-        Self { young, old, young_bytes: 0, bytes_max, events, first_event: 0, questions }
+        Self {
+            young,
+            old,
+            young_bytes: 0,
+            bytes_max,
+            events,
+            first_event: 0,
+            event_bytes: 0,
+            questions,
+        }
     }
 
     pub fn consult(&self, lookup: &mut Lookup) {
@@ -52,23 +72,35 @@ impl Cache {
     }
 
     fn record(&mut self, event: Event) {
-        if !self.questions.is_empty() {
-            self.events.push_back(event.clone());
-        }
+        self.remember(&event);
         self.replay(event);
     }
 
+    /// A question that stays open for too many events loses them, and its answer is of no use.
+    fn remember(&mut self, event: &Event) {
+        if self.questions.last_key_value().is_some_and(|(newest, _)| *newest >= self.first_event) {
+            self.event_bytes += event.bytes();
+            self.events.push_back(event.clone());
+        }
+        while self.event_bytes > self.bytes_max / 4 {
+            self.drop_events_before(self.first_event + 1);
+        }
+    }
+
+    fn drop_events_before(&mut self, number: u64) {
+        let count = number.saturating_sub(self.first_event);
+        self.event_bytes -= self.events.drain(..count as usize).map(|it| it.bytes()).sum::<usize>();
+        self.first_event += count;
+    }
+
     fn replay(&mut self, event: Event) {
+        let bytes = event.bytes();
         match event {
             Event::Changed(change) => {
                 if self.young_bytes >= self.bytes_max / 2 {
                     (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
                 }
-                self.young_bytes += match &change {
-                    // It may cut a stretch that was known to be empty in two.
-                    Change::Put(item) => 2 * CHANGE_BYTES + item.heap_bytes(),
-                    Change::Clear(_) => CHANGE_BYTES,
-                };
+                self.young_bytes += bytes;
                 self.young.apply(change);
             }
             Event::Forgot(keys) => {
@@ -85,6 +117,9 @@ impl Cache {
 
     /// Takes in an answer, and lays over it all that has happened since the question.
     pub fn learn(&mut self, question: &Question, answer: impl IntoIterator<Item = Change>) {
+        if question.0 < self.first_event {
+            return answer.into_iter().for_each(|change| self.replay(Event::Forgot(change.keys())));
+        }
         answer.into_iter().for_each(|change| self.replay(Event::Changed(change)));
         for index in (question.0 - self.first_event) as usize..self.events.len() {
             self.replay(self.events[index].clone());
@@ -93,9 +128,7 @@ impl Cache {
 
     /// Makes the answers to open questions useless for these keys, which the owner has changed.
     pub fn outdate_answers(&mut self, keys: Range<Key>) {
-        if !self.questions.is_empty() {
-            self.events.push_back(Event::Forgot(keys));
-        }
+        self.remember(&Event::Forgot(keys));
     }
 
     pub fn close(&mut self, question: &Question) {
@@ -106,7 +139,31 @@ impl Cache {
         }
         let needed = self.questions.keys().next().copied();
         let needed = needed.unwrap_or(self.first_event + self.events.len() as u64);
-        self.events.drain(..(needed - self.first_event) as usize);
-        self.first_event = needed;
+        self.drop_events_before(needed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coppice_volume::keyed::{Content, Item};
+
+    use super::*;
+
+    fn put(object: u64, value: &str) -> Change {
+        Change::Put(Item { key: Key::new(object, 0, 0), content: Content::Value(value.into()) })
+    }
+
+    #[test]
+    fn a_slow_answer_takes_bounded_memory_and_undoes_no_change() {
+        let mut cache = Cache::new(64 << 10);
+        let question = cache.ask();
+        (0..1000).for_each(|object| cache.change(put(object, "new")));
+        assert!(cache.events.len() < 100);
+        cache.learn(&question, [put(0, "old")]);
+        let mut lookup = Lookup::new(Key::new(0, 0, 0).alone());
+        cache.consult(&mut lookup);
+        assert!(lookup.first_open().is_some());
+        cache.close(&question);
+        assert_eq!(cache.event_bytes, 0);
     }
 }

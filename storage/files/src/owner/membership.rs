@@ -178,6 +178,8 @@ impl Owner {
         if let Some(fault) = excuse.filter(|_| !session.record.read_only) {
             return Err(fault.into());
         }
+        // Nor because it cannot renew leases.
+        self.confirm_claim().await?;
         if session.check().is_ok() && !session.look(|now| now.has_exited) {
             let (reference, place) = (&self.attachment.reference, &session.record.place);
             tracing::warn!(%reference, place, "fencing a silent mount: what it has not sent is lost");

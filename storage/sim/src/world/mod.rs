@@ -108,7 +108,7 @@ impl World {
     /// Checks that no more is stored than an installation needs before its first volume.
     pub async fn assert_empty(&self) {
         assert_eq!(self.disk.footprint().files, 0, "files are left");
-        let lasting = ["installation/", "next-id/", "sweeps/", "complete/", "scrubbed/"];
+        let lasting = ["installation/", "next-id/", "sweeps/", "whole/", "scrubbed/"];
         let mut keys = [self.catalog.keys().await, self.counts.keys().await].concat();
         keys.retain(|key| !lasting.contains(&key.as_str()));
         assert!(keys.is_empty(), "rows are left: {keys:?}");

@@ -153,7 +153,7 @@ fn stored_counts_that_are_not_marked_complete_delete_nothing() {
         engine.gc().await.unwrap();
         // As an update that is too large for one transaction may leave them.
         let counts = world.counts.rows();
-        let rows = counts.scan(vec!["complete/".into(), "summary/".into()]).await.unwrap().concat();
+        let rows = counts.scan(vec!["whole/".into(), "summary/".into()]).await.unwrap().concat();
         let changes = rows.into_iter().map(|(key, _)| (key, None)).collect();
         counts.commit(Transaction { conditions: Vec::new(), changes }).await.unwrap();
     });

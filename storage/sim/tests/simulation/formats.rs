@@ -88,7 +88,7 @@ fn a_newer_row_in_any_table_is_refused() {
         set_byte(&world.catalog, table, 0, 1);
         use_everything(world).unwrap();
     }
-    for table in ["complete", "root", "summary", "ranges"] {
+    for table in ["whole", "tree", "summary", "ranges"] {
         let world = &populated();
         set_byte(&world.counts, table, 0, 2);
         assert_refused(world, table);

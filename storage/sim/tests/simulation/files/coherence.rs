@@ -1,6 +1,6 @@
 use coppice_posix::query;
 use coppice_sim::world::{Fault, Step};
-use coppice_volume::keyed::{Key, Lookup, Source};
+use coppice_volume::keyed::{Key, Lookup, Priority, Source};
 
 use super::*;
 
@@ -66,6 +66,21 @@ fn a_mount_is_not_fenced_for_the_faults_of_its_host() {
         world.weather.calm();
         mount.sync().await.unwrap();
         assert_eq!(text(&host.mount().await.0, file).await, b"kept");
+    });
+}
+
+#[test]
+fn a_mount_is_not_fenced_while_its_host_renews_no_lease() {
+    let world = &world(0);
+    serve(world, async |host| {
+        let exclusive = Options { is_exclusive: true, ..options() };
+        let (mount, _) = host.join("files", exclusive).await.unwrap();
+        let owner = host.engine.open_files(&host.target).await.unwrap();
+        world.weather.climate(|climate| climate.faults_one_in.insert(Fault::Outage, 1));
+        sleep(Duration::from_secs(3)).await;
+        assert!(owner.begin(Priority::Data).await.is_err());
+        world.weather.calm();
+        make_file(&mount, "file").await;
     });
 }
 
