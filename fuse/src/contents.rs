@@ -10,7 +10,7 @@ use crate::FileSystem;
 use crate::directories::Entry;
 use crate::translate::{Answer, Fault};
 
-static NEXT_HANDLE: AtomicU64 = AtomicU64::new(1);
+pub static NEXT_HANDLE: AtomicU64 = AtomicU64::new(1);
 
 pub type Opened = (FileHandle, FopenFlags);
 

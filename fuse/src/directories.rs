@@ -38,7 +38,7 @@ impl FileSystem {
 
     /// The kernel must be sent it.
     fn entry(&self, site: Option<&Site>, number: u64, inode: &Inode, stamp: Stamp) -> Entry {
-        let timeouts = self.caches.tell(site, Some(number), || self.session.trust(stamp));
+        let timeouts = self.caches.tell(site, Some(number), || self.trust(stamp));
         Entry { inode: number, attributes: self.numbering.attributes(number, inode), timeouts }
     }
 
@@ -47,7 +47,7 @@ impl FileSystem {
         loop {
             let stamp = self.session.stamp();
             let Some(named) = query::find(&self.session, &site).await? else {
-                let timeouts = self.caches.tell(Some(&site), None, || self.session.trust(stamp));
+                let timeouts = self.caches.tell(Some(&site), None, || self.trust(stamp));
                 let nothing = Inode::new(FileKind::File, 0, Default::default());
                 return Ok(Entry {
                     inode: 0,
@@ -84,7 +84,7 @@ impl FileSystem {
         let stamp = self.session.stamp();
         let attributes =
             self.numbering.attributes(number, &query::inode(&self.session, number).await?);
-        Ok((self.session.trust(stamp).attributes, attributes))
+        Ok((self.trust(stamp).attributes, attributes))
     }
 
     /// Up to `count` entries from `offset` on, each with the offset of the next.
@@ -125,7 +125,7 @@ impl FileSystem {
         let stamp = self.session.stamp();
         let listed = self.list(directory, offset, reply_bytes / ENTRY_BYTES_MIN).await?;
         // Attributes are of no use with a name that the kernel may not keep.
-        let wants_inodes = !self.session.trust(stamp).names.is_zero()
+        let wants_inodes = !self.trust(stamp).names.is_zero()
             && query::inode(&self.session, directory).await?.size <= ENTRIES_WITH_ATTRIBUTES_MAX;
         let mut entries = Vec::with_capacity(listed.len());
         for (next, entry) in listed {

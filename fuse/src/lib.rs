@@ -8,6 +8,7 @@ mod caches;
 mod contents;
 mod directories;
 mod dispatch;
+mod guest;
 mod locks;
 mod names;
 mod place;
@@ -19,9 +20,10 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use coppice_mount::{MountError, Session};
+use coppice_mount::{MountError, Session, Stamp, Trust};
 use coppice_posix::{FileKind, ROOT, query};
 use fuser::{Config, MountOption, SessionACL, SessionUnmounter};
+pub use guest::serve_guest;
 pub use place::{Occupant, occupant, prepare, unmount};
 use tokio::sync::watch;
 
@@ -50,6 +52,8 @@ pub enum Error {
     Mount(PathBuf, #[source] io::Error),
     #[error("cannot unmount {0}: {1}; close its files and leave its directories, or add --force")]
     Unmount(PathBuf, #[source] io::Error),
+    #[error("cannot serve a guest: {0}")]
+    Guest(#[source] io::Error),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +76,7 @@ struct FileSystem {
     caches: Arc<Caches>,
     numbering: Numbering,
     options: Options,
+    is_in_guest: bool,
 }
 
 pub struct Mounted {
@@ -81,7 +86,11 @@ pub struct Mounted {
 
 impl FileSystem {
     /// Starts the session.
-    async fn new(session: Session, options: Options) -> Result<Arc<Self>, Error> {
+    async fn new(
+        session: Session,
+        options: Options,
+        is_in_guest: bool,
+    ) -> Result<Arc<Self>, Error> {
         let caches = Arc::new(Caches::new(options.read_only));
         session.start(caches.clone());
         let path = options.subtree.as_os_str().as_encoded_bytes();
@@ -91,7 +100,15 @@ impl FileSystem {
             Err(error) => return Err(error.into()),
         };
         caches.keep_root(root);
-        Ok(Arc::new(Self { session, caches, numbering: Numbering::new(root), options }))
+        let numbering = Numbering::new(root, is_in_guest);
+        Ok(Arc::new(Self { session, caches, numbering, options, is_in_guest }))
+    }
+
+    /// A guest's kernel may keep nothing that can change: it hears of changes late, and its clock
+    /// stands still while it is paused.
+    fn trust(&self, stamp: Stamp) -> Trust {
+        let is_barred = self.is_in_guest && !self.options.is_frozen;
+        if is_barred { Trust::default() } else { self.session.trust(stamp) }
     }
 }
 
@@ -109,7 +126,7 @@ pub async fn mount(session: Session, directory: &Path, options: Options) -> Resu
         MountOption::NoDev,
         if options.read_only { MountOption::RO } else { MountOption::RW },
     ];
-    let file_system = FileSystem::new(session, options).await?;
+    let file_system = FileSystem::new(session, options, false).await?;
     let start = || {
         let dispatcher = Dispatcher::new(file_system.clone())?;
         let device = dispatcher.device();

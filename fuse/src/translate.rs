@@ -35,11 +35,9 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    pub fn new(root: u64) -> Self {
-        Self {
-            root,
-            user: (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
-        }
+    pub fn new(root: u64, is_in_guest: bool) -> Self {
+        let user = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        Self { root, user: if is_in_guest { (0, 0) } else { user } }
     }
 
     pub fn inode(self, INodeNo(node): INodeNo) -> u64 {

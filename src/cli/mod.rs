@@ -44,6 +44,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             mount::mount(address(directory, is_directory_typed)?, options, arguments.json)?;
             Ok(ExitCode::SUCCESS)
         }
+        Command::ServeGuestMount(options) => {
+            let life = mount::serve_guest(address(directory, is_directory_typed)?, options);
+            daemon::run(tracing::level_filters::LevelFilter::WARN, life)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Unmount(options) => {
             mount::unmount(&options, &mut Output::new(arguments.json))?;
             Ok(ExitCode::SUCCESS)

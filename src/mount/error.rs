@@ -25,6 +25,8 @@ pub enum MountCommandError {
     NotDurable(PathBuf, String),
     #[error("{0} is unmounted, but changes that were not synced may be lost: {1}")]
     Lost(PathBuf, String),
+    #[error("{0} has just been replaced by another volume: try again")]
+    Replaced(crate::api::Reference),
     #[error("cannot serve a mount: {0}")]
     System(#[from] io::Error),
 }

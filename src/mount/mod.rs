@@ -3,11 +3,13 @@
 mod cli;
 mod control;
 mod error;
+mod guest;
 mod link;
 mod process;
 mod routes;
 mod wire;
 
-pub use cli::{MountOptions, UnmountOptions, mount, unmount};
+pub use cli::{MountOptions, Source, UnmountOptions, mount, unmount};
 pub use error::MountCommandError;
+pub use guest::{GuestOptions, serve_guest};
 pub use routes::routes;

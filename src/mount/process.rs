@@ -22,7 +22,7 @@ use crate::client::Address;
 use crate::daemon;
 use crate::signals::StopSignals;
 
-const OUTAGE_MAX: Duration = Duration::from_secs(600);
+pub const OUTAGE_MAX: Duration = Duration::from_secs(600);
 /// After an unmount the kernel hangs up at once, unless the mount lives on in a container.
 const HANG_UP_TIME_MAX: Duration = Duration::from_secs(1);
 const LAST_ANSWERS_TIME_MAX: Duration = Duration::from_secs(2);

@@ -92,6 +92,8 @@ impl From<Error> for ApiError {
             Error::OutOfRange { .. }
             | Error::NoModule { .. }
             | Error::NoModuleFolder(_)
+            | Error::MountPoint(_)
+            | Error::Mount { .. }
             | Error::NewerSave(_)
             | Error::Boot { .. } => Code::Invalid,
             Error::Busy(_) => Code::InUse,

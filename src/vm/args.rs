@@ -7,6 +7,7 @@ use clap::builder::{
 };
 use clap::{Args, Subcommand, value_parser};
 use coppice_engine::NameError;
+use coppice_vm::files::Mount;
 use coppice_vm::{Accelerator, Settings};
 
 use super::api::{COPIES_MAX, STOP_TIMEOUT_SECONDS};
@@ -138,6 +139,9 @@ pub struct StartOptions {
     /// Load a kernel module at boot, such as xfs or overlay (repeatable)
     #[arg(long, value_name = "NAME")]
     module: Vec<String>,
+    /// Mount a file volume or checkpoint in the guest; REF:/sub/dir:/DIR mounts a part (repeatable)
+    #[arg(long, value_name = "REF:/DIR[:ro]", value_parser = mount)]
+    mount: Vec<Mount>,
 }
 
 impl From<StartOptions> for Settings {
@@ -149,8 +153,17 @@ impl From<StartOptions> for Settings {
             kernel: options.kernel,
             kernel_modules: options.kernel_modules,
             modules: options.module,
+            mounts: options.mount,
         }
     }
+}
+
+fn mount(typed: &str) -> Result<Mount, &'static str> {
+    let writable = typed.strip_suffix(":rw").unwrap_or(typed);
+    let (rest, read_only) =
+        typed.strip_suffix(":ro").map_or((writable, false), |rest| (rest, true));
+    let (source, path) = rest.rsplit_once(':').ok_or("write it as REF:/DIR, or REF:/DIR:ro")?;
+    Ok(Mount { source: source.to_owned(), path: path.to_owned(), read_only, volume_id: None })
 }
 
 fn accelerator() -> impl TypedValueParser<Value = Accelerator> {

@@ -14,7 +14,7 @@ use coppice_engine::Annex;
 use coppice_vm::{Sandbox, Settings, Store};
 
 use super::sandboxes::{Turn, not_running};
-use super::{api, paused};
+use super::{api, mounts, paused};
 use crate::api::{ApiError, Code, VolumeName};
 use crate::host::Host;
 
@@ -27,10 +27,14 @@ pub async fn start(
         paused::refuse_if_paused(host.engine(), volume, store.find().await?).await?;
         host.begin_boot(volume).await;
         let (folder, probe) = (host.sandboxes().folder(volume), &host.sandboxes().probe);
-        let sandbox =
-            Arc::new(Sandbox::launch(&folder, &volume.to_string(), settings, probe).await?);
-        host.sandboxes().publish(volume, Ok(sandbox.clone()));
-        if let Err(error) = host.until_stopped(sandbox.booted()).await {
+        let (name, settings) = (volume.to_string(), mounts::resolve(host, settings).await?);
+        let sandbox = Arc::new(Sandbox::launch(&folder, &name, &settings, probe).await?);
+        let booted = async {
+            mounts::serve(host, &name, &sandbox).await?;
+            host.sandboxes().publish(volume, Ok(sandbox.clone()));
+            Ok::<_, ApiError>(sandbox.booted().await?)
+        };
+        if let Err(error) = host.until_stopped(booted).await {
             sandbox.stop(Duration::ZERO).await;
             return Err(error);
         }
@@ -108,6 +112,7 @@ pub fn supervise(host: &Host, volume: VolumeName, sandbox: Arc<Sandbox>, turn: T
     host.tasks().clone().spawn(async move {
         if let Some(console) = host.stopping().run_until_cancelled(sandbox.ended()).await {
             tracing::info!(%volume, "a sandbox has ended{console}");
+            sandbox.unmounted().await;
             let _turn = turns.lock().await;
             drop(release(&host, &volume).await);
         }

@@ -5,6 +5,7 @@ mod args;
 mod cli;
 mod exec;
 mod life;
+mod mounts;
 mod pause;
 mod paused;
 mod recovery;

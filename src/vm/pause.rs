@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use coppice_vm::{Halted, Sandbox};
 use futures::{StreamExt, stream};
 
 use super::sandboxes::{Running, not_running};
-use super::{api, life, paused};
+use super::{api, life, mounts, paused};
 use crate::api::{ApiError, Code, Reference, VolumeName};
 use crate::host::Host;
 
@@ -41,6 +42,10 @@ pub async fn resume(host: &Host, volume: &VolumeName) -> Result<api::Sandbox, Ap
         let folder = sandboxes.folder(volume);
         let sandbox = Arc::new(Sandbox::load(&folder, &volume.to_string(), &store, &saved).await?);
         drop(copying);
+        if let Err(error) = mounts::serve(host, &volume.to_string(), &sandbox).await {
+            sandbox.stop(Duration::ZERO).await;
+            return Err(error);
+        }
         sandboxes.publish(volume, Ok(sandbox.clone()));
         sandbox.wake().await?;
         Ok(sandbox)

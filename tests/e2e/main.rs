@@ -28,6 +28,7 @@ mod vm_disks;
 mod vm_exec;
 mod vm_kills;
 mod vm_life;
+mod vm_mounts;
 mod vm_pause;
 mod vm_power_cut;
 mod vm_terminal;

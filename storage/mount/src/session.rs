@@ -157,6 +157,10 @@ impl Session {
         &self.0.runtime
     }
 
+    pub fn identity(&self) -> Identity {
+        self.0.state.lock().identity
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp(self.0.state.lock().revocations)
     }

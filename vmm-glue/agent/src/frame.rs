@@ -33,6 +33,7 @@ pub enum Kind {
     Resize = 12,
     /// Freezes all commands. After its echo neither side sends until the host's next frame, so the
     /// guest can be saved. If that frame comes on a new connection, the commands are kept.
+    /// The echo's one byte is 1 if a mount could not make its writes durable.
     Hold = 13,
     /// Applies the [`crate::Wake`] in the payload and thaws the commands. It follows each `Hello`
     /// and `Hold`. The answer holds the root's [`crate::IMAGE_FILE`].

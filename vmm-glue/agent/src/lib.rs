@@ -1,6 +1,7 @@
 //! What a host and the agent inside its sandbox agree on. The agent itself is in `src/init`.
 
 mod command;
+pub mod files;
 mod frame;
 mod wake;
 

@@ -59,7 +59,13 @@ impl KvmProbe {
 
 async fn boots_with_kvm(folder: &Path, kernel: &Path) -> Result<bool, Error> {
     let accelerator = Accelerator::Kvm;
-    let machine = Machine { cpus: 1, memory_bytes: 256 << 20, accelerator, kernel: kernel.into() };
+    let machine = Machine {
+        cpus: 1,
+        memory_bytes: 256 << 20,
+        accelerator,
+        kernel: kernel.into(),
+        mounts: Vec::new(),
+    };
     let memory = memory::create(machine.memory_bytes)?;
     let (mut child, console) = qemu::spawn(qemu::probe(folder, &machine), &memory)?;
     if timeout(PROBE_WAIT, child.wait()).await.is_err() {

@@ -42,6 +42,17 @@ pub enum Error {
          version of QEMU that it was paused with. The cause: {cause}{console}"
     )]
     Resume { cause: Box<Error>, console: String },
+    #[error(
+        "cannot mount at {0:?}: give an absolute path below /, and mount a folder before what is in it"
+    )]
+    MountPoint(String),
+    #[error("cannot mount {source_name} in the sandbox: {cause}")]
+    Mount { source_name: String, cause: String },
+    #[error(
+        "a mount has failed in the sandbox, and writes that were not synced may be lost: see the \
+         host's log. Try again to go on without them; a resume mounts the volume anew"
+    )]
+    MountLost,
     #[error("QEMU refused `{command}`: {reason}")]
     Monitor { command: &'static str, reason: String },
     #[error("cannot digest the guest's memory: {0}")]

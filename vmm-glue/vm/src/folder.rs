@@ -2,9 +2,14 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::net::UnixStream;
 
 use crate::Error;
 use crate::error::failed_to;
+
+const CONNECT_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A sandbox's folder. Nothing in it is synced, since no QEMU survives the loss of the page cache.
 pub(crate) struct Folder(File);
@@ -12,7 +17,7 @@ pub(crate) struct Folder(File);
 /// An empty file that tells the next host process what this one was in the midst of.
 #[derive(Clone, Copy)]
 pub(crate) enum Mark {
-    /// QEMU has not got the whole of a saved guest yet.
+    /// QEMU has not got the whole of a saved guest yet, or not all of its mounts.
     Loading,
     /// The guest stands still, and every write of its disk is durable.
     Halted,
@@ -26,6 +31,16 @@ impl Folder {
     /// A path that fits a socket address, however long the folder's own is.
     pub fn path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.0.as_raw_fd()).into()
+    }
+
+    /// Waits for QEMU to listen on the socket. The caller watches for QEMU's end.
+    pub async fn connect(&self, name: &str) -> UnixStream {
+        loop {
+            match UnixStream::connect(self.path(name)).await {
+                Ok(stream) => return stream,
+                Err(_) => tokio::time::sleep(CONNECT_INTERVAL).await,
+            }
+        }
     }
 
     pub fn has(&self, mark: Mark) -> bool {

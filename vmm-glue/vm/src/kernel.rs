@@ -43,7 +43,8 @@ impl Kernel {
         let usual = version_of(&image).map(|version| system.join("lib/modules").join(version));
         let modules = match settings.kernel_modules.clone().or(usual) {
             Some(folder) => {
-                let extra = settings.modules.iter().map(String::as_str);
+                let fuse = (!settings.mounts.is_empty()).then_some("fuse");
+                let extra = settings.modules.iter().map(String::as_str).chain(fuse);
                 load_order(&folder, REQUIRED_MODULES.into_iter().chain(extra))?
             }
             // A kernel made for microVMs has its drivers built in.

@@ -9,6 +9,7 @@ mod client;
 mod console;
 mod cycles;
 mod error;
+pub mod files;
 mod folder;
 mod image;
 mod initramfs;
@@ -26,6 +27,7 @@ mod vmm;
 
 pub use accelerator::KvmProbe;
 pub use client::{Control, Streams, run_command};
+pub use coppice_agent::files::Offer;
 pub use coppice_agent::{Command, Window};
 pub use error::Error;
 pub use qemu::DISK_SOCKET;

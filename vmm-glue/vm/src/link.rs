@@ -103,7 +103,7 @@ impl Link {
     /// Returns when the agent has read all that was sent, and has fallen silent.
     pub async fn hold(&self) -> Result<Hold, Error> {
         let hold = self.gate.clone().lock_owned().await;
-        self.channel()?.ask(Kind::Hold).await.map(|()| hold)
+        if self.channel()?.ask(Kind::Hold).await? == [1] { Err(Error::MountLost) } else { Ok(hold) }
     }
 }
 
@@ -114,11 +114,11 @@ fn wake(channel: u64, host_name: &str) -> Vec<u8> {
 }
 
 impl Channel {
-    /// Sends a request and waits for its echo.
-    pub async fn ask(mut self, kind: Kind) -> Result<(), Error> {
+    /// Sends a request and gives the payload of its echo.
+    pub async fn ask(mut self, kind: Kind) -> Result<Vec<u8>, Error> {
         let request = Frame::empty(kind, self.id);
         self.outgoing.send(request).await.map_err(|_| Error::Disconnected)?;
-        self.incoming.recv().await.map(drop).ok_or(Error::Disconnected)
+        self.incoming.recv().await.map(|echo| echo.payload).ok_or(Error::Disconnected)
     }
 }
 

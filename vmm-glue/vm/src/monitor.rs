@@ -28,12 +28,7 @@ pub(crate) struct Monitor<'a> {
 impl<'a> Monitor<'a> {
     /// Waits for QEMU to listen.
     pub async fn connect(folder: &'a Folder) -> Result<Self, Error> {
-        let stream = loop {
-            match UnixStream::connect(folder.path(MONITOR_SOCKET)).await {
-                Ok(stream) => break BufReader::new(stream),
-                Err(_) => sleep(POLL_INTERVAL).await,
-            }
-        };
+        let stream = BufReader::new(folder.connect(MONITOR_SOCKET).await);
         let mut monitor = Self { folder, stream };
         monitor.call("qmp_capabilities", json!({})).await?;
         Ok(monitor)

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use coppice_agent::{PORT_NAME, PROBE_PARAMETER};
+use coppice_agent::{PORT_NAME, PROBE_PARAMETER, files};
 use tokio::process::{Child, Command};
 
 use crate::console::Console;
@@ -34,12 +34,13 @@ pub(crate) fn probe(folder: &Path, machine: &Machine) -> Command {
 }
 
 pub(crate) fn boot(folder: &Path, machine: &Machine, cycles_khz: u128) -> Command {
-    let parameters = match machine.accelerator {
+    let clock = match machine.accelerator {
         Accelerator::Tcg => format!("tsc_early_khz={cycles_khz} tsc=reliable"),
         Accelerator::Kvm => String::new(),
     };
     let mut command = with_devices(folder, machine);
-    add_kernel(&mut command, machine, &parameters);
+    let mounts = format!("{}={}", files::COUNT_PARAMETER, machine.mounts.len());
+    add_kernel(&mut command, machine, &format!("{clock} {mounts}"));
     command
 }
 
@@ -65,10 +66,19 @@ fn with_devices(folder: &Path, machine: &Machine) -> Command {
         .args(["-qmp", &format!("unix:{MONITOR_SOCKET},server=on,wait=off")])
         .args(["-chardev", &format!("socket,id=disk,path={DISK_SOCKET},reconnect-ms=100")])
         .args(["-device", &format!("vhost-user-blk-pci,chardev=disk,num-queues={queues}")])
-        .args(["-chardev", &format!("socket,id=agent,path={AGENT_SOCKET},server=on,wait=off")])
-        .args(["-device", "virtio-serial-pci,max_ports=2"])
-        .args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")]);
+        .args(["-device", &format!("virtio-serial-pci,max_ports={}", machine.mounts.len() + 2)]);
+    // The agent's is last, so the guest knows all others to be connected when it is greeted.
+    let mounts =
+        (0..machine.mounts.len()).map(|index| (mount_socket(index), files::port_name(index)));
+    for (socket, name) in mounts.chain([(AGENT_SOCKET.to_owned(), PORT_NAME.to_owned())]) {
+        command.args(["-chardev", &format!("socket,id={name},path={socket},server=on,wait=off")]);
+        command.args(["-device", &format!("virtserialport,chardev={name},name={name}")]);
+    }
     command
+}
+
+pub(crate) fn mount_socket(index: usize) -> String {
+    format!("files-{index}.sock")
 }
 
 fn bare(folder: &Path, machine: &Machine) -> Command {
@@ -98,14 +108,20 @@ pub(crate) fn spawn(mut command: Command, memory: &File) -> Result<(Child, Conso
         Console::record(reader)
     });
     let console = pipe.map_err(failed_to("open the sandbox's console"))?;
-    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    // SAFETY: `detach` makes only async-signal-safe calls, and allocates nothing.
-    unsafe { command.pre_exec(detach) };
-    let child = command.spawn().map_err(|source| Error::NoQemu { program: PROGRAM, source })?;
+    let child = detached(&mut command)
+        .spawn()
+        .map_err(|source| Error::NoQemu { program: PROGRAM, source })?;
     Ok((child, console))
 }
 
-/// Puts QEMU out of reach of this terminal's signals, and keeps from it the descriptors that
+/// For a process that outlives this one. It gets no environment but the PATH.
+pub(crate) fn detached(command: &mut Command) -> &mut Command {
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    // SAFETY: `detach` makes only async-signal-safe calls, and allocates nothing.
+    unsafe { command.pre_exec(detach) }
+}
+
+/// Puts a process out of reach of this terminal's signals, and keeps from it the descriptors that
 /// libraries leave inheritable: among them may be another guest's memory.
 fn detach() -> io::Result<()> {
     rustix::process::setsid()?;

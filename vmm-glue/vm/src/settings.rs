@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::files::{self, MOUNTS_MAX, Mount};
 
 pub(crate) const MIB: u64 = 1 << 20;
 const CPUS: RangeInclusive<u64> = 1..=64;
@@ -42,6 +43,8 @@ pub struct Settings {
     pub kernel_modules: Option<PathBuf>,
     /// Modules to load beside those that every sandbox needs.
     pub modules: Vec<String>,
+    /// Mounted in this order.
+    pub mounts: Vec<Mount>,
 }
 
 impl Default for Settings {
@@ -53,6 +56,7 @@ impl Default for Settings {
             kernel: None,
             kernel_modules: None,
             modules: Vec::new(),
+            mounts: Vec::new(),
         }
     }
 }
@@ -64,6 +68,8 @@ impl Settings {
             range.contains(&given).then_some(()).ok_or(Error::OutOfRange { unit, min, max, given })
         };
         within(CPUS, "CPUs", self.cpus)?;
+        within(0..=MOUNTS_MAX as u64, "mounts", self.mounts.len() as u64)?;
+        files::check(&self.mounts)?;
         within(MEMORY_MIB, "MiB of memory", self.memory_bytes.div_ceil(MIB))
     }
 }
@@ -75,4 +81,6 @@ pub struct Machine {
     pub memory_bytes: u64,
     pub accelerator: Accelerator,
     pub kernel: PathBuf,
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
 }

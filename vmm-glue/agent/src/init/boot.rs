@@ -6,8 +6,9 @@ use std::os::unix::fs::{chroot, symlink};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use coppice_agent::MODULES_FOLDER;
+use coppice_agent::{MODULES_FOLDER, PORT_NAME, files};
 
+use crate::mount::Mount;
 use crate::port::Port;
 use crate::sleep::{Freezer, Waker};
 use crate::{doing, sys};
@@ -30,13 +31,17 @@ pub struct System {
     pub port: Port,
     pub freezer: Freezer,
     pub waker: Waker,
+    pub mounts: Vec<Mount>,
 }
 
 /// Makes the disk this process's root, with what programs expect of a running system.
 pub fn prepare() -> io::Result<System> {
     KERNEL_MOUNTS.into_iter().try_for_each(mount_virtual)?;
     load_modules()?;
-    let port = wait_for_port().map_err(doing("open the virtio-serial port"))?;
+    let port = wait_for_port(PORT_NAME)?;
+    let count = std::env::var(files::COUNT_PARAMETER).ok().and_then(|count| count.parse().ok());
+    let mount = |index| wait_for_port(&files::port_name(index)).map(Mount::new);
+    let mounts = (0..count.unwrap_or(0)).map(mount).collect::<io::Result<_>>()?;
     let freezer = Freezer::create().map_err(doing("make a control group"))?;
     let waker = Waker::new()?;
     for (target, link) in DEVICE_LINKS {
@@ -54,7 +59,7 @@ pub fn prepare() -> io::Result<System> {
         }
     }
     sys::raise_loopback().map_err(doing("bring up the loopback interface"))?;
-    Ok(System { port, freezer, waker })
+    Ok(System { port, freezer, waker, mounts })
 }
 
 fn mount_virtual((kind, target): (&str, &str)) -> io::Result<()> {
@@ -77,12 +82,12 @@ fn load_modules() -> io::Result<()> {
 }
 
 /// The port and its name appear a little after their driver has loaded.
-fn wait_for_port() -> io::Result<Port> {
+fn wait_for_port(name: &str) -> io::Result<Port> {
     let start = Instant::now();
     loop {
-        match Port::open() {
+        match Port::open(name) {
             Err(_) if start.elapsed() < PORT_WAIT => thread::sleep(Duration::from_millis(5)),
-            result => return result,
+            result => return result.map_err(doing(format!("open the port {name}"))),
         }
     }
 }

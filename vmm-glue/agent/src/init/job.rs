@@ -168,13 +168,13 @@ impl Client {
     /// process in the background may hold it open for ever.
     fn forward(&self, kind: Kind, output: &End, exited: &PipeReader) -> io::Result<()> {
         let (file, mut buffer) = (&output.file, vec![0; CHUNK_BYTES]);
-        while !sys::wait_readable(file, exited)?[1] {
+        while !sys::wait_readable([file, exited])?[1] {
             if !self.forward_chunk(kind, file, &mut buffer)? {
                 return Ok(());
             }
         }
         let mut rest = file.take(output.backlog_bytes()?);
-        while sys::wait_readable(file, exited)?[0]
+        while sys::wait_readable([file, exited])?[0]
             && self.forward_chunk(kind, &mut rest, &mut buffer)?
         {}
         Ok(())

@@ -4,6 +4,7 @@
 mod boot;
 mod children;
 mod job;
+mod mount;
 mod port;
 mod serve;
 mod shutdown;

@@ -3,27 +3,38 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
-use coppice_agent::{Frame, PORT_NAME};
+use coppice_agent::Frame;
 
-use crate::lock;
+use crate::{lock, sys};
 
-/// The virtio-serial port to the host.
+/// A virtio-serial port to the host.
 pub struct Port {
     file: File,
     sending: Mutex<()>,
 }
 
 impl Port {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(name: &str) -> io::Result<Self> {
         for entry in fs::read_dir("/sys/class/virtio-ports")? {
             let entry = entry?;
-            if fs::read_to_string(entry.path().join("name"))?.trim_end() == PORT_NAME {
+            if fs::read_to_string(entry.path().join("name"))?.trim_end() == name {
                 let path = Path::new("/dev").join(entry.file_name());
                 let file = File::options().read(true).write(true).open(path)?;
                 return Ok(Self { file, sending: Mutex::new(()) });
             }
         }
         Err(io::ErrorKind::NotFound.into())
+    }
+
+    /// Sends a whole frame, but fails if nobody is connected.
+    pub fn send_unless_closed(&self, frame: &Frame) -> io::Result<()> {
+        let (bytes, _sending) = (frame.encode(), lock(&self.sending));
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            sys::wait_writable(&self.file)?;
+            rest = &rest[self.file().write(rest)?..];
+        }
+        Ok(())
     }
 
     pub fn file(&self) -> &File {

@@ -12,20 +12,21 @@ use coppice_agent::{CHUNK_BYTES, Command, Frame, IMAGE_FILE, Kind, PAYLOAD_BYTES
 use crate::boot::System;
 use crate::children::Children;
 use crate::job::Job;
+use crate::mount::Mount;
 use crate::{shutdown, spawn, sys};
 
 /// The port cannot be waited on while no host is connected. After a resume one is about to be.
 const RECONNECT_INTERVALS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(50)];
 
 /// Returns when the host has asked for a shutdown.
-pub fn serve(System { port, freezer, mut waker }: System) -> io::Result<()> {
+pub fn serve(System { port, freezer, mut waker, mut mounts }: System) -> io::Result<()> {
     let (port, children) = (Arc::new(port), Children::start(freezer)?);
     let image = image_description();
     let mut jobs = HashMap::<u64, Job>::new();
     let mut disowned = Vec::<Job>::new();
     let mut reader = BufReader::with_capacity(CHUNK_BYTES, port.file());
     let [shortest_wait, longest_wait] = RECONNECT_INTERVALS;
-    let (mut wait, mut hold) = (shortest_wait, None);
+    let (mut wait, mut hold, mut is_booting) = (shortest_wait, None, true);
     loop {
         let next = Frame::read(&mut reader);
         if hold.take().is_some() && !next.as_ref().is_ok_and(|frame| frame.kind == Kind::Wake) {
@@ -49,10 +50,12 @@ pub fn serve(System { port, freezer, mut waker }: System) -> io::Result<()> {
             }
             Kind::Hold => {
                 children.freezer.set_frozen(true);
-                hold = Some(port.send_and_hold(&frame));
+                let payload = vec![u8::from(hold_mounts(&mut mounts).is_err())];
+                hold = Some(port.send_and_hold(&Frame { payload, ..frame }));
             }
             Kind::Wake => {
                 waker.apply(Wake::decode(&frame.payload).ok_or(io::ErrorKind::InvalidData)?)?;
+                wake_mounts(&mut mounts, std::mem::take(&mut is_booting))?;
                 children.freezer.set_frozen(false);
                 port.send(&Frame { payload: image.clone(), ..frame });
             }
@@ -78,12 +81,29 @@ pub fn serve(System { port, freezer, mut waker }: System) -> io::Result<()> {
             }
             Kind::Shutdown => {
                 shutdown::leave_root_clean(&children)?;
+                hold_mounts(&mut mounts)?;
                 port.send(&frame);
                 return Ok(());
             }
             Kind::Output | Kind::ErrorOutput | Kind::Exit => {}
         }
     }
+}
+
+/// One that fails does not keep the others from it.
+fn hold_mounts(mounts: &mut [Mount]) -> io::Result<()> {
+    Vec::from_iter(mounts.iter_mut().map(Mount::hold)).into_iter().collect()
+}
+
+/// A failure ends a boot. Later it only costs that mount.
+fn wake_mounts(mounts: &mut [Mount], is_booting: bool) -> io::Result<()> {
+    for mount in mounts {
+        match mount.wake() {
+            Err(error) if !is_booting => eprintln!("{error}"),
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 /// Empty if the root came from no image.

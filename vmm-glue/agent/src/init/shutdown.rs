@@ -16,7 +16,7 @@ pub fn leave_root_clean(children: &Children) -> io::Result<()> {
     let mounts = fs::read_to_string("/proc/mounts").unwrap_or_default();
     for target in mounts.lines().rev().filter_map(|line| line.split(' ').nth(1)) {
         // A mount that is still busy has been synced, which is all that can be done for it.
-        let _ = sys::unmount(target);
+        let _ = sys::unmount(target, 0);
     }
     // A loop device or swap file can hold a file open for writing, which forbids the remount.
     sys::mount("", "/", "", sys::MS_REMOUNT | sys::MS_RDONLY)

@@ -12,9 +12,13 @@ use std::time::Duration;
 use coppice_agent::{SEED_BYTES, Window};
 
 pub const MS_RDONLY: c_ulong = 1;
+pub const MS_NOSUID_NODEV: c_ulong = 6;
 pub const MS_REMOUNT: c_ulong = 32;
 pub const MS_MOVE: c_ulong = 8192;
 pub const MS_SILENT: c_ulong = 32768;
+pub const MNT_DETACH: c_int = 2;
+pub const O_NONBLOCK: c_int = 0o4000;
+pub const ENODEV: c_int = 19;
 pub const SIGKILL: c_int = 9;
 pub const SIGTERM: c_int = 15;
 
@@ -49,7 +53,7 @@ mod c {
         pub fn setgroups(count: usize, groups: *const u32) -> c_int;
         pub fn sethostname(name: *const c_char, length: usize) -> c_int;
         pub fn syscall(number: c_long, ...) -> c_long;
-        pub fn umount(target: *const c_char) -> c_int;
+        pub fn umount2(target: *const c_char, flags: c_int) -> c_int;
         pub fn waitid(id_type: c_int, id: u32, info: *mut c_void, options: c_int) -> c_int;
         pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
     }
@@ -60,18 +64,28 @@ fn check(result: impl Into<c_long>) -> io::Result<()> {
 }
 
 pub fn mount(source: &str, target: &str, kind: &str, flags: c_ulong) -> io::Result<()> {
+    mount_with(source, target, kind, flags, "")
+}
+
+pub fn mount_with(
+    source: &str,
+    target: &str,
+    kind: &str,
+    flags: c_ulong,
+    options: &str,
+) -> io::Result<()> {
     let (source, target) = (CString::new(source)?, CString::new(target)?);
-    let kind = CString::new(kind)?;
-    // SAFETY: the strings end in NUL and outlive the call, and the options may be null.
+    let (kind, options) = (CString::new(kind)?, CString::new(options)?);
+    // SAFETY: the strings end in NUL and outlive the call.
     check(unsafe {
-        c::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, std::ptr::null())
+        c::mount(source.as_ptr(), target.as_ptr(), kind.as_ptr(), flags, options.as_ptr())
     })
 }
 
-pub fn unmount(target: &str) -> io::Result<()> {
+pub fn unmount(target: &str, flags: c_int) -> io::Result<()> {
     let target = CString::new(target)?;
     // SAFETY: the string ends in NUL and outlives the call.
-    check(unsafe { c::umount(target.as_ptr()) })
+    check(unsafe { c::umount2(target.as_ptr(), flags) })
 }
 
 /// Stops all writing to the file system of `file`, and empties its journal.
@@ -187,17 +201,23 @@ pub fn reap() -> io::Result<Option<(c_int, ExitStatus)>> {
     Ok((pid > 0).then(|| (pid, ExitStatus::from_raw(status))))
 }
 
-/// Waits until a read would not block on one of the two, and tells of each whether it is such.
-pub fn wait_readable(first: &impl AsRawFd, second: &impl AsRawFd) -> io::Result<[bool; 2]> {
+/// Waits until a read would not block on one of `files`, and tells of each whether it is such.
+pub fn wait_readable<const N: usize>(files: [&dyn AsRawFd; N]) -> io::Result<[bool; N]> {
     const POLLIN: i16 = 1;
-    let mut fds = [first.as_raw_fd(), second.as_raw_fd()].map(|fd| c::PollFd {
-        fd,
-        events: POLLIN,
-        returned_events: 0,
-    });
-    // SAFETY: the pointer is valid for the two entries.
-    check(unsafe { c::poll(fds.as_mut_ptr(), 2, -1) })?;
-    Ok(fds.map(|fd| fd.returned_events != 0))
+    Ok(poll(files, POLLIN)?.map(|events| events != 0))
+}
+
+/// Fails if the other side has gone.
+pub fn wait_writable(file: &File) -> io::Result<()> {
+    const POLLOUT: i16 = 4;
+    if poll([file], POLLOUT)? == [POLLOUT] { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+}
+
+fn poll<const N: usize>(files: [&dyn AsRawFd; N], events: i16) -> io::Result<[i16; N]> {
+    let mut fds = files.map(|file| c::PollFd { fd: file.as_raw_fd(), events, returned_events: 0 });
+    // SAFETY: the pointer is valid for the count given.
+    check(unsafe { c::poll(fds.as_mut_ptr(), N as c_ulong, -1) })?;
+    Ok(fds.map(|fd| fd.returned_events))
 }
 
 pub fn unread_bytes(pipe: &impl AsRawFd) -> io::Result<u64> {

@@ -21,7 +21,7 @@ use crate::kernel::Kernel;
 use crate::link::{Channel, Link};
 use crate::settings::MIB;
 use crate::vmm::Vmm;
-use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, initramfs, memory, qemu};
+use crate::{Error, KvmProbe, Machine, Session, Settings, cycles, files, initramfs, memory, qemu};
 
 /// Covers the folder's layout and the frames of the agent that runs there.
 const FORMAT_VERSION: u32 = 2;
@@ -29,6 +29,7 @@ const RECORD: &str = "sandbox.json";
 const COMMANDS_MAX: usize = 64;
 const BOOT_WAIT: Duration = Duration::from_secs(120);
 const GREETING_WAIT: Duration = Duration::from_secs(60);
+const UNMOUNT_WAIT: Duration = Duration::from_secs(15);
 const CONNECT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Written before QEMU starts.
@@ -71,7 +72,13 @@ impl Sandbox {
             None => probe.best(folder, &kernel.image).await?,
         };
         let (cpus, memory_bytes) = (settings.cpus, settings.memory_bytes.next_multiple_of(MIB));
-        let machine = Machine { cpus, memory_bytes, accelerator, kernel: kernel.image };
+        let machine = Machine {
+            cpus,
+            memory_bytes,
+            accelerator,
+            kernel: kernel.image,
+            mounts: settings.mounts.clone(),
+        };
         let command = qemu::boot(folder, &machine, cycles_khz);
         Self::spawn(folder, host_name, machine, command, &memory::create(memory_bytes)?)
     }
@@ -149,6 +156,32 @@ impl Sandbox {
         Err(Error::Boot { console: silence + &last_words(console.take()).await })
     }
 
+    /// Starts `server` for the machine's mount of this index. Call it for each before the guest is
+    /// awaited or woken. A mount that gets none fails every request.
+    pub async fn serve_mount(&self, index: usize, mut server: Command) -> Result<(), Error> {
+        let socket = qemu::mount_socket(index);
+        let Ok(port) = self.while_alive(async { Ok(self.folder.connect(&socket).await) }).await
+        else {
+            // Whoever awaits the guest learns why QEMU has ended.
+            return Ok(());
+        };
+        let port = port.into_std().and_then(|port| port.set_nonblocking(false).map(|()| port));
+        let port = port.map_err(failed_to("open a mount's port"))?;
+        server.current_dir(self.folder.path(""));
+        files::start_server(server, port, &self.machine.mounts[index]).await
+    }
+
+    /// Once QEMU has ended, waits a while for the mounts' servers to leave their volumes.
+    pub async fn unmounted(&self) {
+        let Ok(lock) = File::open(self.folder.path(files::LOCK_FILE)) else { return };
+        let free = async {
+            while lock.try_lock().is_err() {
+                sleep(CONNECT_INTERVAL).await;
+            }
+        };
+        let _ = timeout(UNMOUNT_WAIT, free).await;
+    }
+
     pub async fn session(&self) -> Result<Session, Error> {
         let slot = self.slots.clone().try_acquire_owned().map_err(|_| Error::Busy(COMMANDS_MAX))?;
         Ok(Session { channel: self.channel(GREETING_WAIT).await?, _slot: slot })
@@ -177,7 +210,7 @@ impl Sandbox {
     }
 
     async fn ask(&self, kind: Kind, patience: Duration) -> Result<(), Error> {
-        let answer = async { self.channel(patience).await?.ask(kind).await };
+        let answer = async { self.channel(patience).await?.ask(kind).await.map(drop) };
         timeout(patience, answer).await.map_err(|_| Error::Silent)?
     }
 

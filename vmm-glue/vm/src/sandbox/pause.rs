@@ -105,8 +105,7 @@ impl Sandbox {
         let sandbox = Self::spawn(folder, host_name, saved.machine.clone(), command, &memory)?;
         let loaded = sandbox.while_alive(async {
             let devices = store.load(saved, &memory).await?;
-            Monitor::connect(&sandbox.folder).await?.load_devices(&devices).await?;
-            sandbox.folder.clear(Mark::Loading)
+            Monitor::connect(&sandbox.folder).await?.load_devices(&devices).await
         });
         match loaded.await {
             Ok(()) => Ok(sandbox),
@@ -116,7 +115,11 @@ impl Sandbox {
 
     /// Runs a loaded guest, and returns when it takes commands. If that fails, QEMU has ended.
     pub async fn wake(&self) -> Result<(), Error> {
-        match self.carry_on().await {
+        let woken = async {
+            self.folder.clear(Mark::Loading)?;
+            self.carry_on().await
+        };
+        match woken.await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.give_up_resuming(error).await),
         }
