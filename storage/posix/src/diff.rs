@@ -70,6 +70,11 @@ fn differs(old: &Inode, new: &Inode) -> bool {
         || !new.is_directory() && (old.size, old.modified) != (new.size, new.modified)
 }
 
+/// For one that has taken another's place. Extended attributes count as a change, as contents do.
+fn is_same_directory(old: &Inode, new: &Inode) -> bool {
+    new.is_directory() && !differs(old, new) && (old.xattr_count, new.xattr_count) == (0, 0)
+}
+
 async fn spell(view: &View<'_>, site: &Site, inode: &Inode) -> Result<Vec<u8>, VolumeError> {
     let end = if inode.is_directory() { &b"/"[..] } else { b"" };
     Ok([b"/", &path(view, site).await?[..], end].concat())
@@ -141,7 +146,7 @@ async fn describe(
     for path in arrived {
         match occupant(from, &path).await?.zip(new.as_ref()) {
             None => changes.push(PathChange::Added(path)),
-            Some((before, new)) if new.is_directory() && !differs(&before, new) => {}
+            Some((before, new)) if is_same_directory(&before, new) => {}
             Some(_) => changes.push(PathChange::Modified(path)),
         }
     }

@@ -13,12 +13,14 @@ use coppice_posix::{Operation, ROOT};
 use tokio::time::Instant;
 
 use super::{PATIENCE, SimulatedKernel, Stage, Story, parse};
+use crate::world::SimulatedLink;
 use crate::world::cluster::Process;
 
 pub(super) struct Mount {
     pub serial: usize,
     pub read_only: bool,
     pub process: Process,
+    pub link: Arc<SimulatedLink>,
     pub session: Session,
     pub kernel: Arc<SimulatedKernel>,
     /// The session through which it last saw the truth. While that lasts, nobody else runs ahead.
@@ -87,7 +89,8 @@ impl Story<'_> {
         };
         loop {
             let (process, link) = (Process::start(), self.reach.link(target.clone()));
-            let joining = Session::join(process.runtime(self.dice.seed()), link, options.clone());
+            let joining =
+                Session::join(process.runtime(self.dice.seed()), link.clone(), options.clone());
             match process.run(joining).await {
                 Some(Ok(session)) => {
                     self.note(format_args!("mount {serial} is session {}", session.id() % 1000));
@@ -98,6 +101,7 @@ impl Story<'_> {
                         serial,
                         read_only,
                         process,
+                        link,
                         session,
                         kernel,
                         checked_session,
@@ -128,7 +132,12 @@ impl Story<'_> {
     }
 
     pub(super) async fn writer(&self) -> Rc<Mount> {
-        match self.dice.pick(self.mounts().into_iter().filter(|mount| !mount.read_only)) {
+        // Mostly the others go on without one that is silent.
+        let shuns_silent = !self.dice.one_in(8);
+        let is_silent = |mount: &Mount| !mount.process.is_running() || *mount.link.is_cut.lock();
+        let mut writers = self.mounts();
+        writers.retain(|mount| !(mount.read_only || shuns_silent && is_silent(mount)));
+        match self.dice.pick(writers) {
             Some(writer) => writer,
             None => self.add_mount(false).await,
         }

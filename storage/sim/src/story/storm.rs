@@ -85,11 +85,19 @@ impl Story<'_> {
     async fn strike_mount(&self) {
         let Some(mount) = self.dice.pick(self.mounts()) else { return };
         self.note(format_args!("mount {} is struck", mount.serial));
-        if self.dice.one_in(2) {
-            return self.freeze(&mount.process, "frozen mount").await;
+        match self.dice.within(0..3) {
+            0 => self.freeze(&mount.process, "frozen mount").await,
+            1 => {
+                self.count("faults", "mount cut off");
+                *mount.link.is_cut.lock() = true;
+                self.spell().await;
+                *mount.link.is_cut.lock() = false;
+            }
+            _ => {
+                self.count("faults", "killed mount");
+                mount.process.crash();
+            }
         }
-        self.count("faults", "killed mount");
-        mount.process.crash();
     }
 
     async fn strike_host(&self) {

@@ -31,6 +31,7 @@ pub struct SimulatedLink {
     target: Target,
     /// It moves on to the next host after each failure.
     host: Mutex<usize>,
+    pub is_cut: Mutex<bool>,
 }
 
 impl Reach {
@@ -40,7 +41,7 @@ impl Reach {
 
     pub fn link(self: &Arc<Self>, target: Target) -> Arc<SimulatedLink> {
         let host = self.weather.dice().within(0..self.hosts.lock().len()).into();
-        Arc::new(SimulatedLink { reach: self.clone(), target, host })
+        Arc::new(SimulatedLink { reach: self.clone(), target, host, is_cut: false.into() })
     }
 
     async fn carry(&self) -> Option<()> {
@@ -71,13 +72,13 @@ impl Link for SimulatedLink {
             tokio::spawn(async move { reach.deliver(host, target, call).await })
         };
         let repeated_one_in = self.reach.traffic.lock().repeated_one_in;
-        if weather.mishap(repeated_one_in, "repeated") {
+        if !*self.is_cut.lock() && weather.mishap(repeated_one_in, "repeated") {
             send(call.clone());
         }
-        let mut delivery = send(call);
-        loop {
-            match timeout(SILENCE_MAX, &mut delivery).await {
-                Ok(Ok(Some(reply))) => return Ok(reply),
+        let mut delivery = (!*self.is_cut.lock()).then(|| send(call));
+        while let Some(delivery) = &mut delivery {
+            match timeout(SILENCE_MAX, delivery).await {
+                Ok(Ok(Some(reply))) if !*self.is_cut.lock() => return Ok(reply),
                 Err(_) if host.0.is_running() => {}
                 _ => break,
             }

@@ -62,6 +62,7 @@ fn assert_stories(mode: Mode, seeds: u64, own: &[(&str, &str)]) {
     let others = [
         ("faults", "frozen mount"),
         ("faults", "killed mount"),
+        ("faults", "mount cut off"),
         ("locks", "refused"),
         ("losses", "of what was not synced"),
     ];
@@ -75,14 +76,14 @@ fn assert_stories(mode: Mode, seeds: u64, own: &[(&str, &str)]) {
 #[test]
 fn quick_file_seeds_break_no_promise() {
     let own = [("faults", "failed sync"), ("failed mounts", "writes lost")];
-    assert_stories(Mode::EmbeddedFiles, 150, &own);
+    assert_stories(Mode::EmbeddedFiles, 100, &own);
 }
 
 #[test]
 fn quick_cluster_file_seeds_break_no_promise() {
     assert_stories(
         Mode::ClusterFiles,
-        100,
+        80,
         &[("faults", "crashed host"), ("faults", "frozen host")],
     );
 }

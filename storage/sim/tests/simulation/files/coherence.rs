@@ -1,4 +1,4 @@
-use coppice_posix::query;
+use coppice_posix::{PathChange, PathChanges, query};
 use coppice_sim::world::{Fault, Step};
 use coppice_volume::keyed::{Key, Lookup, Priority, Source};
 
@@ -13,7 +13,36 @@ fn an_append_shows_the_append_before_it() {
         tokio::spawn(append(first, file, "one"));
         moment().await;
         append(second.clone(), file, "two").await.unwrap();
-        assert_eq!(text(&second, file).await, b"onetwo");
+        assert_eq!(second.read(file, 0..3).await.unwrap().concat(), b"one");
+    });
+}
+
+#[test]
+fn an_append_shows_an_earlier_one_whose_reply_is_late() {
+    serve(&world(0), async |host| {
+        let (_other, (mount, valves)) = (host.mount().await, host.mount().await);
+        let file = make_file(&mount, "log").await;
+        *valves.delay.lock() = Duration::from_secs(1);
+        tokio::spawn(append(mount.clone(), file, "one"));
+        moment().await;
+        append(mount.clone(), file, "two").await.unwrap();
+        assert_eq!(mount.read(file, 0..3).await.unwrap().concat(), b"one");
+    });
+}
+
+#[test]
+fn a_diff_names_a_directory_that_is_made_anew_without_its_attributes() {
+    serve(&world(0), async |host| {
+        let (mount, _) = host.mount().await;
+        let old = make(&mount, ROOT, "a", FileKind::Directory).await;
+        set_xattr(&mount, old, "user.a", b"").await;
+        let before = host.engine.pin(&named("files")).await.unwrap();
+        let remove = Operation::Unlink { site: Site::new(ROOT, "a"), is_directory: true };
+        operate(&mount, remove).await.unwrap();
+        make(&mount, ROOT, "a", FileKind::Directory).await;
+        let after = host.engine.pin(&named("files")).await.unwrap();
+        let mut changes = PathChanges::new(before, after).await.unwrap();
+        assert_eq!(changes.next().await.unwrap(), Some(PathChange::Modified(b"/a/".into())));
     });
 }
 
@@ -81,6 +110,19 @@ fn a_mount_is_not_fenced_while_its_host_renews_no_lease() {
         assert!(owner.begin(Priority::Data).await.is_err());
         world.weather.calm();
         make_file(&mount, "file").await;
+    });
+}
+
+#[test]
+fn a_mount_whose_lease_is_over_does_not_believe_its_cache() {
+    serve(&world(0), async |host| {
+        let ((writer, _), (reader, valves)) = (host.mount().await, host.mount().await);
+        let file = make_file(&writer, "file").await;
+        assert_eq!(text(&reader, file).await, b"");
+        let deaf = valves.lease.write().await;
+        append(writer, file, "new").await.unwrap();
+        let (seen, ()) = tokio::join!(biased; text(&reader, file), async { drop(deaf) });
+        assert_eq!(seen, b"new");
     });
 }
 

@@ -17,6 +17,7 @@ use coppice_posix::{FileKind, NewInode, Operation, Outcome, ROOT, Site, XattrMod
 use coppice_runtime::Runtime;
 use coppice_sim::world::{Reach, SimulatedLink, World};
 use coppice_sim::{Dice, SimulatedKernel};
+use parking_lot::Mutex;
 use tokio::sync::RwLock;
 use tokio::time::sleep;
 
@@ -35,12 +36,18 @@ struct Valves {
     link: Arc<SimulatedLink>,
     lease: RwLock<()>,
     work: RwLock<()>,
+    /// Of the next reply on the work lane alone.
+    delay: Mutex<Duration>,
 }
 
 #[async_trait]
 impl Link for Valves {
     async fn call(&self, lane: Lane, call: Message) -> io::Result<Message> {
         let reply = self.link.call(lane, call).await;
+        if lane == Lane::Work {
+            let delay = std::mem::take(&mut *self.delay.lock());
+            sleep(delay).await;
+        }
         drop(if lane == Lane::Lease { &self.lease } else { &self.work }.read().await);
         reply
     }
@@ -69,7 +76,12 @@ impl Host {
         options: Options,
     ) -> Result<(Session, Arc<Valves>), MountError> {
         let link = self.reach.link(self.engine.target(&named(reference)).await.unwrap());
-        let valves = Arc::new(Valves { link, lease: RwLock::default(), work: RwLock::default() });
+        let valves = Arc::new(Valves {
+            link,
+            lease: RwLock::default(),
+            work: RwLock::default(),
+            delay: Mutex::default(),
+        });
         let kernel = Arc::new(SimulatedKernel::new(self.dice.clone(), options.read_only));
         let session =
             Session::join(Runtime::seeded(self.dice.seed()), valves.clone(), options).await?;
