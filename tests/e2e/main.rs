@@ -13,6 +13,7 @@ mod containers;
 mod drives;
 mod file_attachments;
 mod images;
+mod mounts;
 mod nbd_clients;
 mod power_cut;
 mod roots;

@@ -5,6 +5,7 @@
 
 mod api;
 mod cluster;
+mod fuse;
 mod guest;
 mod host;
 mod keeper;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use cluster::{Cluster, Node, files_under};
+pub use fuse::Mount;
 pub use guest::Guests;
 pub use host::Host;
 pub use mount::LoopMount;
