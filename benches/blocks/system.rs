@@ -72,23 +72,27 @@ impl Process {
     }
 
     pub fn peak_resident_bytes(&self) -> Result<u64> {
-        Ok(self.counter("status", "VmHWM:")? * 1024)
+        peak_resident_bytes(self.0.id())
     }
 
     /// Bytes that did not come from the page cache.
     pub fn disk_read_bytes(&self) -> Result<u64> {
-        self.counter("io", "read_bytes:")
+        counter(self.0.id(), "io", "read_bytes:")
     }
 
     pub fn disk_written_bytes(&self) -> Result<u64> {
-        self.counter("io", "write_bytes:")
+        counter(self.0.id(), "io", "write_bytes:")
     }
+}
 
-    fn counter(&self, file: &str, key: &str) -> Result<u64> {
-        let text = fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?;
-        let value = text.split_whitespace().skip_while(|&word| word != key).nth(1);
-        Ok(value.with_context(|| format!("the kernel does not report {key}"))?.parse()?)
-    }
+pub fn peak_resident_bytes(process: u32) -> Result<u64> {
+    Ok(counter(process, "status", "VmHWM:")? * 1024)
+}
+
+fn counter(process: u32, file: &str, key: &str) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}"))?;
+    let value = text.split_whitespace().skip_while(|&word| word != key).nth(1);
+    Ok(value.with_context(|| format!("the kernel does not report {key}"))?.parse()?)
 }
 
 impl Drop for Process {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use coppice_files::protocol::{Ask, Failure, Step};
+use coppice_files::protocol::{Ask, Failure, Step, UNAPPLIED_BYTES_MAX};
 use coppice_posix::{Operation, Outcome};
 use coppice_volume::keyed::RUN_BYTES_MAX;
 use smallvec::SmallVec;
@@ -95,13 +95,11 @@ impl Backlog {
         self.answered.get(self.index_after(number)).map_or(0, |next| self.bytes - next.bytes_before)
     }
 
-    /// What the owner lacks is kept short, as a checkpoint or a recall waits for it.
     pub fn has_room(&self) -> bool {
-        self.answered
-            .front()
-            .is_none_or(|first| self.bytes - first.bytes_before < self.bytes_max / 4)
+        let unapplied_max = UNAPPLIED_BYTES_MAX.min(self.bytes_max / 4);
+        self.answered.front().is_none_or(|first| self.bytes - first.bytes_before < unapplied_max)
             || self.bytes_after(0) < self.bytes_max
-                && self.bytes_after(self.applied) < self.bytes_max / 4
+                && self.bytes_after(self.applied) < unapplied_max
     }
 
     /// Returns whether the streaming task must look.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::Owner;
 use super::session::Session;
 use crate::FilesError;
+use crate::protocol::UNAPPLIED_BYTES_MAX;
 
 /// After a write that came from no mount, more are expected for this long.
 const OUTSIDER_PAUSE: Duration = Duration::from_secs(3);
@@ -69,12 +70,16 @@ impl Owner {
     }
 
     /// On a full disk writes must fail when they are made, and not after the mount has answered them.
+    pub(super) fn is_too_full_to_delegate(&self) -> bool {
+        self.segments.spare_bytes().is_ok_and(|spare| spare < 4 * UNAPPLIED_BYTES_MAX as u64)
+    }
+
     pub(super) async fn review_delegation(&self) -> Result<(), FilesError> {
         let Ok(_handover) = self.handover.try_lock() else { return Ok(()) };
         let is_unwanted = |delegate: Arc<Session>| {
             let (is_delegated, expiry) = delegate.look(|now| (now.is_delegated, now.expiry));
             // The first is left by a handover that failed half-way.
-            (!is_delegated || self.segments.is_short_of_space()) && expiry > Instant::now()
+            (!is_delegated || self.is_too_full_to_delegate()) && expiry > Instant::now()
         };
         if self.delegate().is_some_and(is_unwanted) {
             self.recall_in_handover().await?;
@@ -94,7 +99,7 @@ impl Owner {
                 state.sessions.values().next().filter(|lone| is_free && !lone.record.read_only);
             let lone =
                 lone.filter(|lone| lone.look(|now| !now.is_ended && now.expiry > Instant::now()));
-            let Some(lone) = lone.filter(|_| !self.segments.is_short_of_space()).cloned() else {
+            let Some(lone) = lone.filter(|_| !self.is_too_full_to_delegate()).cloned() else {
                 return Ok(());
             };
             state.delegate.insert(lone).clone()

@@ -114,9 +114,14 @@ impl Owner {
         }
         session.note(|now| now.streams_at_work += 1);
         let streamed = async {
-            // These writes have returned already. The delegation is being recalled, so they are few.
-            let priority =
-                if self.segments.is_short_of_space() { Priority::Upkeep } else { Priority::Data };
+            let mut priority = Priority::Data;
+            if self.is_too_full_to_delegate() {
+                // These writes have returned already, so they may use the reserve. Few more will come.
+                priority = Priority::Upkeep;
+                if session.look(|now| now.is_delegated) {
+                    session.order(|now| now.is_delegated = false);
+                }
+            }
             let mut writer = self.volume.writer(priority).await?;
             session.check()?;
             let applied = self.apply_stream(&mut writer, session, after, steps, body).await?;

@@ -27,6 +27,8 @@ pub const LEASE: Duration = Duration::from_secs(10);
 pub const POLL_TIME: Duration = Duration::from_secs(1);
 /// The owner remembers the outcomes of so many of a mount's last [`Ask::Perform`].
 pub const PERFORMS_AT_ONCE_MAX: usize = 16;
+/// How far a delegate may be ahead of the owner. A checkpoint or a recall waits for this much.
+pub const UNAPPLIED_BYTES_MAX: usize = 16 << 20;
 pub const READ_BYTES_MAX: u64 = 1 << 20;
 /// Only bytes that lie this near the start of a file come with a [`Fetch`].
 pub const SMALL_FILE_BYTES_MAX: u64 = 256 << 10;
