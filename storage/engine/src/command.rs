@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use coppice_volume::PinTicket;
+use coppice_volume::keyed::Blob;
 use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
+use crate::objects::ObjectCall;
 use crate::{Attachment, Engine, Error, HostId, Label, Reference, VolumeError, VolumeName};
 
 /// Longer than it takes to tell that a host is gone.
@@ -31,6 +33,9 @@ pub(crate) enum Command {
     Fsck,
     FailedAttachments,
     Mounts(Reference),
+    /// A request that must run at most once, and its bytes.
+    Objects(Box<ObjectCall>, Blob),
+    DeleteIfEmpty(VolumeName),
 }
 
 /// A command's result, in the form in which it can cross the network.
@@ -88,7 +93,10 @@ impl Engine {
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
         let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
         self.prepare_files(command).boxed().await?;
+        self.prepare_objects(command).boxed().await?;
         match command {
+            Command::Objects(call, bytes) => encode(self.answer_forwarded(call, bytes).boxed().await),
+            Command::DeleteIfEmpty(name) => encode(volumes.delete(&name.head(), false).await),
             Command::Checkpoint(name, label) => encode(volumes.checkpoint(name, label).await),
             Command::Branch(source, name) => encode(volumes.branch(source, name).await),
             Command::Restore(name, label) => encode(volumes.restore(name, label).await),

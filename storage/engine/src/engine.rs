@@ -5,6 +5,7 @@ use coppice_catalog::Catalog;
 use coppice_files::Files;
 use coppice_log::store::{DiskStore, SegmentStore};
 use coppice_log::{MasterKey, Segments, Stores};
+use coppice_objects::Objects;
 use coppice_reclaim::Reclaimer;
 use coppice_runtime::{Budget, Runtime};
 use coppice_volume::tables::VolumeId;
@@ -24,6 +25,7 @@ pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Option<VolumeId>);
 pub(crate) struct Shared {
     pub volumes: Volumes,
     pub files: Files,
+    pub objects: Objects,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
     master_key: MasterKey,
@@ -62,6 +64,7 @@ impl Engine {
         let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
         let files = Files::new(volumes.clone());
+        let objects = Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
         let mut background = vec![
             runtime.spawn(files.clone().resume()),
             runtime.spawn(volumes.clone().run()),
@@ -74,6 +77,7 @@ impl Engine {
             Arc::new(Shared {
                 volumes,
                 files,
+                objects,
                 reclaimer,
                 cluster,
                 master_key,

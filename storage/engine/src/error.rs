@@ -6,7 +6,7 @@ use coppice_files::FilesError;
 use coppice_log::LogError;
 use coppice_reclaim::ReclaimError;
 use coppice_replica::RegistryError;
-use coppice_volume::{HostId, VolumeError};
+use coppice_volume::{HostId, VolumeError, VolumeName};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +31,13 @@ pub enum Error {
     MissingIdentity(PathBuf),
     #[error(transparent)]
     Registry(#[from] RegistryError),
+    #[error(
+        "`{0}` has versions under Object Lock: wait for their retention to end and lift their legal \
+         holds, or work on a branch"
+    )]
+    Locked(VolumeName),
+    #[error("`{0}` has keys, versions or other files: delete them first")]
+    NotEmpty(VolumeName),
     #[error("this host is not part of a cluster")]
     NotACluster,
     #[error(
@@ -113,6 +120,7 @@ impl Error {
         match self {
             Self::Volume(error) => kind_of(error),
             Self::DirectoryInUse(_) | Self::Files(FilesError::CheckedOut(_)) => ErrorKind::InUse,
+            Self::Locked(_) | Self::NotEmpty(_) => ErrorKind::InUse,
             Self::Files(_) => ErrorKind::Invalid,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
             Self::Remote(error) => error.kind,

@@ -8,6 +8,7 @@ use coppice_runtime::Budget;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Request;
 use crate::command::Command;
 use crate::{Description, Engine, Error, Kind, Reference, VolumeError, VolumeName};
 
@@ -80,7 +81,7 @@ impl Engine {
                 let relayed = Relayed { target: target.clone(), may_write, call };
                 let silent =
                     || protocol::failure(Failure::Unavailable(Error::HostSilent(host).to_string()));
-                cluster.relay(host, relayed, vec![body]).await.unwrap_or_else(silent)
+                cluster.relay(host, Request::Files(relayed), vec![body]).await.unwrap_or_else(silent)
             }
             (Err(error), _) => protocol::failure(error),
         }
@@ -102,11 +103,15 @@ impl Engine {
                 name
             }
             Command::Delete { reference, .. } => &reference.volume,
+            Command::DeleteIfEmpty(name) => name,
             Command::Branch(source, _) | Command::Pin(source, _) if is_head(source) => {
                 &source.volume
             }
             Command::Settle(source) if is_head(source) => &source.volume,
             Command::SettleAll | Command::Gc => {
+                if matches!(command, Command::Gc) {
+                    self.0.objects.expire_all(self.runtime().now().into()).boxed().await;
+                }
                 files.reclaim().await;
                 return Ok(());
             }
@@ -117,6 +122,7 @@ impl Engine {
         }
         match command {
             Command::Restore(..) => files.let_go(name, is_head, true).await,
+            Command::DeleteIfEmpty(_) => files.let_go(name, |_| true, true).await,
             Command::Release(_) => files.let_go(name, is_head, false).await,
             Command::Delete { reference, .. } => {
                 files.let_go(name, |other| is_head(reference) || other == reference, true).await

@@ -8,6 +8,7 @@ mod error;
 mod files;
 mod installation;
 mod limits;
+mod objects;
 mod parts;
 
 pub use cluster::{FrontEnds, HostStatus, Status};

@@ -68,6 +68,13 @@ impl Deref for Use {
     }
 }
 
+impl Clone for Use {
+    fn clone(&self) -> Self {
+        self.slot.state.lock().users += 1;
+        Self { slot: self.slot.clone(), owner: self.owner.clone() }
+    }
+}
+
 impl Drop for Use {
     fn drop(&mut self) {
         let mut state = self.slot.state.lock();

@@ -38,6 +38,7 @@ impl<'a, 'b, S: Source> Open<'a, 'b, S> {
         now: Time,
     ) -> Result<Self, S> {
         let mut file = regular_file(draft, number).await?;
+        crate::guard::require_unguarded(draft, &file, now).await?;
         drop_capabilities(draft, number, &mut file).await?;
         if clears_set_id {
             file.clear_set_id();

@@ -26,6 +26,12 @@ pub enum FileKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub i128);
 
+impl Time {
+    pub fn seconds(self) -> i128 {
+        self.0.div_euclid(NANOS_PER_SECOND)
+    }
+}
+
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
         Self(match time.duration_since(SystemTime::UNIX_EPOCH) {
@@ -64,6 +70,7 @@ pub struct Inode {
     pub accessed: Time,
     pub modified: Time,
     pub changed: Time,
+    pub guard: Option<crate::Guard>,
 }
 
 impl Inode {
@@ -83,6 +90,7 @@ impl Inode {
             accessed: now,
             modified: now,
             changed: now,
+            guard: None,
         }
     }
 

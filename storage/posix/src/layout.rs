@@ -26,6 +26,18 @@ pub mod volume {
     pub const DELEGATE: u8 = 4;
     /// By inode: those without a name, which go when nobody has them open.
     pub const ORPHANS: u8 = 5;
+    /// A bucket's configuration.
+    pub const SETTINGS: u8 = 16;
+    /// By S3 key and position, newest first.
+    pub const VERSIONS: u8 = 17;
+    /// By S3 key and version id: the position.
+    pub const VERSION_IDS: u8 = 18;
+    /// The configuration that a branch does not inherit.
+    pub const OWN_SETTINGS: u8 = 19;
+    /// By the millisecond in which its lock ends, and version. A branch does not inherit them.
+    pub const LOCKED: u8 = 20;
+    /// By S3 key and upload id: the upload's number. A branch does not inherit them.
+    pub const UPLOADS: u8 = 21;
 }
 
 /// The facets of an inode, apart from its data.
@@ -41,6 +53,18 @@ pub mod inode {
     pub const NAMES: u8 = 4;
     /// By cookie.
     pub const LISTING: u8 = 5;
+    /// Its ETag, headers and tags, and the revision of which they were true.
+    pub const OBJECT: u8 = 16;
+    /// By ordinal: the parts in which it was uploaded.
+    pub const PIECES: u8 = 17;
+    /// Of an upload in parts.
+    pub const UPLOAD: u8 = 18;
+    /// By part number.
+    pub const PARTS: u8 = 19;
+    /// By number: what becomes an orphan when this does.
+    pub const DEPENDENTS: u8 = 20;
+    /// Of the root, where a mount can cache it: see [`super::home_key`].
+    pub const HOME: u8 = 21;
 }
 
 /// A value of [`inode::NAMES`].
@@ -58,6 +82,15 @@ pub struct Listed {
     pub inode: u64,
     pub kind: FileKind,
     pub name: Blob,
+}
+
+/// The id of the volume that made the locks, uploads and own settings. A branch finds another's.
+pub fn home_key() -> Key {
+    Key::new(crate::ROOT, inode::HOME, 0)
+}
+
+pub fn orphan_key(number: u64) -> Key {
+    Key::new(VOLUME, volume::ORPHANS, number)
 }
 
 pub fn name_key(directory: u64, name: &Blob, is_directory: bool) -> Key {

@@ -3,15 +3,17 @@
 use coppice_volume::keyed::{Blob, Draft, Key, Source};
 use serde::{Deserialize, Serialize};
 
+use crate::guard::require_unguarded;
 use crate::inode::SET_GROUP_ID;
 use crate::layout::{
-    Listed, Named, VOLUME, inode as facet, load, name_key, store, store_inode, volume,
+    Listed, Named, VOLUME, inode as facet, load, name_key, orphan_key, store, store_inode, volume,
 };
 use crate::query::{find, inode, site_of};
 use crate::{FileKind, Inode, Outcome, ROOT, Refusal, Stop, Time};
 
 pub const NAME_BYTES_MAX: usize = 255;
 const TARGET_BYTES_MAX: usize = 4095;
+const DEPENDENTS_PER_RECORD_MAX: usize = 400;
 pub(crate) const HARD_LINKS_MAX: u32 = 65_000;
 
 /// A name in a directory.
@@ -55,8 +57,14 @@ pub enum RenameMode {
 
 type Result<T, S> = std::result::Result<T, Stop<<S as Source>::Error>>;
 
-fn orphan_key(number: u64) -> Key {
-    Key::new(VOLUME, volume::ORPHANS, number)
+/// A number that nothing in the volume has had.
+pub async fn take_number<S: Source>(
+    draft: &mut Draft<'_, S>,
+) -> std::result::Result<u64, S::Error> {
+    let counter = Key::new(VOLUME, volume::COUNTER, 0);
+    let number: u64 = load(draft, counter.clone()).await?.unwrap_or(ROOT + 1);
+    store(draft, counter, &(number + 1));
+    Ok(number)
 }
 
 async fn live_directory<S: Source>(draft: &Draft<'_, S>, number: u64) -> Result<Inode, S> {
@@ -134,9 +142,7 @@ async fn new_inode<S: Source>(
         inode.gid = parent.gid;
         inode.permissions |= if inode.is_directory() { SET_GROUP_ID } else { 0 };
     }
-    let counter = Key::new(VOLUME, volume::COUNTER, 0);
-    let number: u64 = load(draft, counter.clone()).await?.unwrap_or(ROOT + 1);
-    store(draft, counter, &(number + 1));
+    let number = take_number(draft).await?;
     // Nothing is there. Saying so spares a mount the question.
     draft.clear(Key::of_object(number));
     if new.kind == FileKind::Symlink {
@@ -183,6 +189,7 @@ pub(crate) async fn link<S: Source>(
     let mut file = inode(draft, number).await?;
     ensure!(!file.is_directory(), NotPermitted);
     ensure!(find(draft, site).await?.is_none(), Exists);
+    require_unguarded(draft, &file, now).await?;
     ensure!(file.links < HARD_LINKS_MAX, TooManyLinks);
     if file.links == 0 {
         draft.remove(orphan_key(number));
@@ -204,6 +211,7 @@ pub(crate) async fn unlink<S: Source>(
     ensure!(is_directory || !victim.is_directory(), IsDirectory);
     ensure!(victim.is_directory() || !is_directory, NotDirectory);
     ensure!(!is_directory || victim.size == 0, NotEmpty);
+    require_unguarded(draft, &victim, now).await?;
     remove_entry(draft, site, named, now).await?;
     (victim.links, victim.changed) = (if is_directory { 0 } else { victim.links - 1 }, now);
     store_inode(draft, named.inode, &victim);
@@ -214,12 +222,27 @@ pub(crate) async fn unlink<S: Source>(
     Ok(Outcome::Orphaned(named.inode))
 }
 
-/// Removes all that is stored of an inode, if it is still an orphan.
+/// Makes orphans of some of those that depend on `number`. False if none was left.
+pub async fn release_dependents<S: Source>(
+    draft: &mut Draft<'_, S>,
+    number: u64,
+) -> std::result::Result<bool, S::Error> {
+    let all = Key::of_facet(number, facet::DEPENDENTS);
+    let mut rest = all.clone();
+    let released = draft.take(&mut rest, DEPENDENTS_PER_RECORD_MAX).await?;
+    if !released.is_empty() {
+        draft.clear(all.start..rest.start);
+    }
+    released.iter().for_each(|item| draft.put(orphan_key(item.key.number), Blob::default()));
+    Ok(!released.is_empty())
+}
+
+/// Removes all that is stored of an inode, if it is still an orphan and nothing depends on it.
 pub async fn drop_orphan<S: Source>(
     draft: &mut Draft<'_, S>,
     number: u64,
 ) -> std::result::Result<(), S::Error> {
-    if draft.get(orphan_key(number)).await?.is_some() {
+    if draft.get(orphan_key(number)).await?.is_some() && !release_dependents(draft, number).await? {
         draft.clear(Key::of_object(number));
         draft.remove(orphan_key(number));
         if draft.get(crate::locks::key(number)).await?.is_some() {
@@ -279,6 +302,7 @@ async fn settle<S: Source>(
     now: Time,
 ) -> Result<(), S> {
     let moved = Inode { changed: now, ..inode(draft, named.inode).await? };
+    require_unguarded(draft, &moved, now).await?;
     store_inode(draft, named.inode, &moved);
     add_entry(draft, site, (named.inode, named.kind), cookie, now).await
 }

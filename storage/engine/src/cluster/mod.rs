@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{ClusterParts, Error, HostId, Limits};
 pub use peers::FrontEnds;
+pub(crate) use peers::Request;
 use peers::Tickets;
 use presence::Presence;
 pub use status::{HostStatus, Status};

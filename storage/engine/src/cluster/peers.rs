@@ -23,6 +23,7 @@ use super::Cluster;
 use crate::command::{Command, Outcome};
 use crate::error::RemoteError;
 use crate::files::Relayed;
+use crate::objects::ObjectCall;
 use crate::{Attachment, Engine, Error, HostId, Reference, VolumeError, VolumeName};
 
 const TICKET_TIME_MAX: Duration = Duration::from_millis(500);
@@ -51,12 +52,14 @@ type Ticket = [u8; 16];
 type Finished = Result<Vec<u8>, RemoteError>;
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub(crate) enum Request {
     Ticket(HostId),
     /// With the one volume that it may touch, if it is confined.
     Run(Ticket, Command, Option<VolumeId>),
     /// A mount's call, which is safe to repeat and needs no ticket.
     Files(Relayed),
+    /// A gateway's request of which the same is true.
+    Objects(Box<ObjectCall>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,9 +106,10 @@ impl Cluster {
     }
 
     /// `None` if the host does not answer, or is found to be gone meanwhile.
-    pub async fn relay(&self, host: HostId, call: Relayed, body: Vec<Bytes>) -> Option<Message> {
-        let time_max = if call.renews_lease() { RENEWAL_TIME_MAX } else { RELAY_TIME_MAX };
-        let message = Message { head: postcard::to_stdvec(&Request::Files(call)).ok()?, body };
+    pub async fn relay(&self, host: HostId, call: Request, body: Vec<Bytes>) -> Option<Message> {
+        let renews = matches!(&call, Request::Files(call) if call.renews_lease());
+        let time_max = if renews { RENEWAL_TIME_MAX } else { RELAY_TIME_MAX };
+        let message = Message { head: postcard::to_stdvec(&call).ok()?, body };
         let address = self.presence.address_of(host)?;
         let gone = async {
             while self.presence.address_of(host).is_some() {
@@ -133,6 +137,7 @@ impl Service for Engine {
     async fn handle(&self, message: Message) -> Message {
         let reply = match (self.0.cluster.clone(), postcard::from_bytes(&message.head)) {
             (_, Ok(Request::Files(call))) => return self.answer_relayed(call, message.body).await,
+            (_, Ok(Request::Objects(call))) => return self.answer_repeatable(*call, message.body).await,
             (Some(cluster), Ok(request)) => {
                 self.complete(|engine| engine.answer(cluster, request)).await
             }
@@ -168,7 +173,7 @@ impl Engine {
     async fn answer(self, cluster: Arc<Cluster>, request: Request) -> Reply {
         let (ticket, command, confinement) = match request {
             Request::Run(ticket, command, confinement) => (ticket, command, confinement),
-            Request::Files(_) => return Reply::Refused,
+            Request::Files(_) | Request::Objects(_) => return Reply::Refused,
             Request::Ticket(host) if host != cluster.presence.me() => return Reply::Refused,
             Request::Ticket(_) => {
                 let (ticket, (sender, finished)) =

@@ -2,6 +2,7 @@
 
 mod calls;
 mod delegation;
+mod inheritance;
 mod membership;
 mod operations;
 mod orphans;
@@ -91,6 +92,7 @@ impl Owner {
             sweeping: Default::default(),
             locks_changed: Notify::new(),
         };
+        owner.disown_inheritance().await?;
         owner.recover_sessions().await?;
         Ok(owner)
     }

@@ -1,0 +1,140 @@
+//! Buckets: bringing a request to the host that owns one, and what commands must respect of them.
+
+use bytes::Bytes;
+use coppice_files::protocol::join;
+use coppice_files::{FilesError, Target};
+use coppice_network::Message;
+use coppice_objects::{Answer, Ask, ObjectError, Objects, Reply, Request, has_locks, is_empty};
+use coppice_volume::keyed::Blob;
+use futures::FutureExt;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Command;
+use crate::{Engine, Error, ErrorKind, HostId, Reference, VolumeError, VolumeName, cluster};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ObjectCall {
+    target: Target,
+    request: Request,
+}
+
+/// What the owner says, unless it turns out not to be the owner.
+type Verdict = Result<Reply, ObjectError>;
+
+impl From<Error> for ObjectError {
+    fn from(error: Error) -> Self {
+        match (error.kind(), error) {
+            (_, Error::NotEmpty(_)) => Self::NotEmpty,
+            (ErrorKind::InUse, error) if !error.is_race() => Self::InUse(error.to_string()),
+            (_, Error::Volume(error)) => error.into(),
+            (ErrorKind::NotFound, _) => Self::NoSuchBucket,
+            (_, error) => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl Engine {
+    pub fn objects(&self) -> &Objects {
+        &self.0.objects
+    }
+
+    /// Answers on whichever host owns the bucket. Once begun, it finishes even if it is dropped.
+    pub async fn ask_bucket<A: Ask>(
+        &self,
+        target: &Target,
+        ask: A,
+        bytes: Bytes,
+    ) -> Result<(A::Reply, Vec<Bytes>), ObjectError> {
+        let call = ObjectCall { target: target.clone(), request: ask.into() };
+        let mut work = self.clone().route_call(call, bytes).boxed();
+        // A read of what is cached needs no task of its own.
+        let (reply, bytes) = match work.as_mut().now_or_never() {
+            Some(answer) => answer?,
+            None => self.runtime().complete(work).await?,
+        };
+        Ok((A::reply(reply).ok_or(Error::Incompatible)?, bytes))
+    }
+
+    pub async fn delete_if_empty(&self, name: &VolumeName) -> Result<(), Error> {
+        self.command(Command::DeleteIfEmpty(name.clone())).await
+    }
+
+    async fn route_call(self, call: ObjectCall, bytes: Bytes) -> Answer {
+        let mut persistence = self.persistence();
+        loop {
+            let error = match self.0.files.open(&call.target).await {
+                Ok(owner) => return self.0.objects.answer(&call.target, &owner, call.request, bytes).await,
+                Err(FilesError::Volume(VolumeError::OwnedElsewhere(host))) => {
+                    match self.send_call(host, &call, &bytes).boxed().await {
+                        Ok(answer) => return answer,
+                        Err(error) => error,
+                    }
+                }
+                Err(error) => error.into(),
+            };
+            self.0.files.forget_route(&call.target);
+            persistence.after(error).await?;
+        }
+    }
+
+    async fn send_call(&self, host: HostId, call: &ObjectCall, bytes: &Bytes) -> Result<Answer, Error> {
+        let (is_repeatable, call) = (call.request.is_repeatable(), Box::new(call.clone()));
+        if !is_repeatable {
+            let reply = self.forward(host, &Command::Objects(call, bytes[..].into())).await?;
+            let verdict: Verdict = postcard::from_bytes(&reply).map_err(|_| Error::Incompatible)?;
+            return Ok(verdict.map(|reply| (reply, Vec::new())));
+        }
+        let cluster = self.0.cluster.as_ref().ok_or(Error::NotACluster)?;
+        let reply = cluster.relay(host, cluster::Request::Objects(call), vec![bytes.clone()]).await;
+        let Message { head, body } = reply.ok_or(Error::HostSilent(host))?;
+        let verdict: Option<Verdict> = postcard::from_bytes(&head).map_err(|_| Error::Incompatible)?;
+        Ok(verdict.ok_or(VolumeError::OwnedElsewhere(host))?.map(|reply| (reply, body)))
+    }
+
+    pub(crate) async fn answer_forwarded(&self, call: &ObjectCall, bytes: &Blob) -> Result<Verdict, Error> {
+        let (owner, bytes) = (self.0.files.open(&call.target).await?, Bytes::copy_from_slice(bytes));
+        let answer = self.0.objects.answer(&call.target, &owner, call.request.clone(), bytes).await;
+        Ok(answer.map(|(reply, _)| reply))
+    }
+
+    pub(crate) async fn answer_repeatable(&self, call: ObjectCall, body: Vec<Bytes>) -> Message {
+        let answer = |engine: Self| async move {
+            let ObjectCall { target, request } = call;
+            Some(match engine.0.files.open(&target).await.map_err(Error::from) {
+                Ok(owner) => engine.0.objects.answer(&target, &owner, request, join(body)).await,
+                Err(error) if error.is_race() => return None,
+                Err(error) => Err(error.into()),
+            })
+        };
+        let (verdict, body): (Option<Verdict>, _) = match self.complete(answer).await {
+            Some(Ok((reply, body))) => (Some(Ok(reply)), body),
+            other => (other.and_then(Result::err).map(Err), Vec::new()),
+        };
+        Message { head: postcard::to_stdvec(&verdict).unwrap_or_default(), body }
+    }
+
+    /// The volume is closed by now. A request that opens it again makes the command fail.
+    pub(crate) async fn prepare_objects(&self, command: &Command) -> Result<(), Error> {
+        let (name, must_be_empty) = match command {
+            Command::DeleteIfEmpty(name) => (name, true),
+            Command::Restore(name, _)
+            | Command::Delete { reference: Reference { volume: name, label: None }, .. } => (name, false),
+            _ => return Ok(()),
+        };
+        let (volumes, head) = (self.0.volumes.confined_to(self.1), name.head());
+        let volume_id = volumes.describe(&head).await?.volume_id;
+        if !must_be_empty && !self.0.objects.may_have_locks(volume_id).await? {
+            return Ok(());
+        }
+        let pinned = volumes.pin(|ticket| volumes.place_pin(&head, ticket)).await?;
+        let state = pinned.keyed();
+        let view = state.view().await;
+        if must_be_empty && !is_empty(&view).await? {
+            return Err(Error::NotEmpty(name.clone()));
+        }
+        if has_locks(&view, self.runtime().now().into()).await? {
+            return Err(Error::Locked(name.clone()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Answers requests for the volumes that this host owns.
+
+mod reads;
+mod upkeep;
+mod writes;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use coppice_catalog::Catalog;
+use coppice_files::{Files, Target, Use};
+use coppice_runtime::Runtime;
+use coppice_volume::keyed::Priority;
+use futures::FutureExt;
+
+use crate::editor::Editor;
+use crate::transfers::{Download, Transfer, Transfers};
+use crate::{Answer, Handle, Request, Result, Time};
+
+#[derive(Clone)]
+pub struct Objects(Arc<Shared>);
+
+struct Shared {
+    files: Files,
+    catalog: Catalog,
+    runtime: Runtime,
+    transfers: Transfers,
+}
+
+/// One request's view of its bucket.
+struct Bucket<'a> {
+    objects: &'a Objects,
+    target: &'a Target,
+    owner: &'a Use,
+}
+
+impl Objects {
+    pub fn new(files: Files, catalog: Catalog, runtime: Runtime) -> Self {
+        Self(Arc::new(Shared { files, catalog, runtime, transfers: Transfers::default() }))
+    }
+
+    fn now(&self) -> Time {
+        self.0.runtime.now().into()
+    }
+
+    /// A change is durable when this returns. Poll it to its end.
+    pub async fn answer(&self, target: &Target, owner: &Use, request: Request, bytes: Bytes) -> Answer {
+        let bucket = Bucket { objects: self, target, owner };
+        if request.is_repeatable() {
+            return bucket.look(request, bytes).await;
+        }
+        let reply = bucket.change(request, bytes).boxed().await;
+        // A refusal too may rest on another's change that is not yet durable.
+        owner.volume().barrier().await?;
+        Ok((reply?, Vec::new()))
+    }
+}
+
+impl Bucket<'_> {
+    async fn edit(&self, priority: Priority) -> Result<Editor<'_>> {
+        Editor::begin(self.owner, self.target.volume_id, priority, || self.objects.now()).await
+    }
+
+    /// Call it within the view or transaction that has found or made `number`.
+    fn begin_transfer(&self, number: u64, download: Option<Download>) -> Handle {
+        let (handle, _hold) = (Handle(self.objects.0.runtime.random_bytes()), self.owner.hold(number));
+        let transfer = Transfer { owner: self.owner.clone(), number, download, length: 0.into(), _hold };
+        self.objects.0.transfers.insert(handle, transfer);
+        handle
+    }
+
+    fn transfer(&self, handle: Handle) -> Result<Arc<Transfer>> {
+        self.objects.0.transfers.get(handle, self.owner)
+    }
+}
