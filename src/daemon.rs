@@ -8,6 +8,8 @@ use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Map, Value};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::api::ApiError;
 use crate::socket::BindError;
@@ -67,7 +69,9 @@ pub fn run<E: From<io::Error>>(
 ) -> Result<(), E> {
     let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(log_level);
     // Reporting a failed log write would panic when standard error is closed or its disk is full.
-    logger.log_internal_errors(false).init();
+    let logger = logger.log_internal_errors(false).finish();
+    // s3s logs each refused request as an error, and signatures at the lower levels.
+    logger.with(Targets::new().with_default(log_level).with_target("s3s", LevelFilter::OFF)).init();
     // Every attachment, connection and open segment takes a descriptor.
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {

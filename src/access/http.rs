@@ -1,7 +1,7 @@
 //! The API on a user's TCP connection.
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use axum::Router;
@@ -40,15 +40,7 @@ impl Api {
         let _place = _place.map_err(|_| io::Error::other("too many users are connected"))?;
         let service = TowerToHyperService::new(self.router.clone());
         let connection = builder().serve_connection(TokioIo::new(stream), service);
-        let mut connection = pin!(connection.with_upgrades());
-        let outcome = match self.host.stopping().run_until_cancelled(connection.as_mut()).await {
-            Some(outcome) => outcome,
-            None => {
-                connection.as_mut().graceful_shutdown();
-                timeout(REPLY_TIME_MAX, connection).await?
-            }
-        };
-        outcome.map_err(io::Error::other)
+        drive(&self.host, connection.with_upgrades(), |it| it.graceful_shutdown()).await
     }
 
     /// Answers one request in plain text, without a look at it.
@@ -62,7 +54,24 @@ impl Api {
     }
 }
 
-fn builder() -> http1::Builder {
+/// Runs a connection. When the host stops, `wind_down` lets it finish its reply.
+pub(super) async fn drive<C: Future<Output = hyper::Result<()>>>(
+    host: &Host,
+    connection: C,
+    wind_down: impl FnOnce(Pin<&mut C>),
+) -> io::Result<()> {
+    let mut connection = pin!(connection);
+    let outcome = match host.stopping().run_until_cancelled(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            wind_down(connection.as_mut());
+            timeout(REPLY_TIME_MAX, connection).await?
+        }
+    };
+    outcome.map_err(io::Error::other)
+}
+
+pub(super) fn builder() -> http1::Builder {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(api::IDLE_TIME_MAX);
     builder.max_buf_size(HEADER_BYTES_MAX);

@@ -6,6 +6,7 @@ mod http;
 mod nbd;
 pub mod pem;
 mod routes;
+mod s3;
 mod tls;
 
 pub use cli::{TokenCommand, run};
@@ -13,7 +14,8 @@ pub use guard::{Door, guard};
 pub use http::Api;
 pub use nbd::serve_nbd;
 pub use routes::routes;
+pub use s3::S3;
 pub use tls::{Certificates, TlsOptions, is_loopback};
 
-/// On each of `--listen` and `--nbd`. Other hosts' connections do not count.
+/// On each of `--listen`, `--nbd` and `--s3`. Other hosts' connections do not count.
 pub const CONNECTIONS_MAX: usize = 1024;

@@ -1,4 +1,4 @@
-//! The TCP ports: `--listen`, which other hosts and users share, and `--nbd`.
+//! The TCP ports: `--listen`, which other hosts and users share, `--nbd` and `--s3`.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,7 +17,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::Host;
-use crate::access::{self, Api, CONNECTIONS_MAX, Certificates, is_loopback};
+use crate::access::{self, Api, CONNECTIONS_MAX, Certificates, S3, is_loopback};
 use crate::cluster;
 use crate::daemon::ServeError;
 
@@ -29,6 +29,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A peer that has vanished is dropped after this much silence and as many probes, this far apart.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// A client that takes none of its download for this long gives up its buffers.
+const S3_STALL_MILLIS_MAX: u32 = 120_000;
 /// The first byte of TLS. No HTTP request begins with it.
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
@@ -58,26 +60,73 @@ impl Listener {
 
     /// Returns when the host is told to stop.
     pub async fn serve_api(self, host: Host) {
-        let (api, allows_plain) = (Api::new(host.clone()), is_loopback(self.address));
-        let serve = |socket, turn| {
-            let (host, api, certificates) = (host.clone(), api.clone(), self.certificates.clone());
+        let (api, served) = (Api::new(host.clone()), host.clone());
+        let serve = move |opened| {
+            let (host, api) = (served.clone(), api.clone());
             async move {
-                let opening = timeout(HANDSHAKE_TIME_MAX, open(socket, certificates, allows_plain));
-                let Some(opened) = host.stopping().run_until_cancelled(opening).await else {
-                    return Ok(());
-                };
-                drop::<OwnedSemaphorePermit>(turn);
-                match opened?? {
+                match opened {
                     Opened::Tls(stream) if is_call_from_host(stream.get_ref().1) => {
                         serve_calls(*stream, host.engine(), host.stopping().cancelled()).await
                     }
                     Opened::Tls(stream) => api.serve(*stream).await,
                     Opened::Plain(socket) => api.serve(socket).await,
-                    Opened::Refused => Ok(()),
+                    Opened::Refused(socket) => Api::refuse_plain(socket).await,
                 }
             }
         };
-        host.stopping().run_until_cancelled(self.keep_accepting(&host, serve)).await;
+        self.serve_http(&host, serve).await;
+    }
+
+    /// Returns when the host is told to stop.
+    pub async fn serve_s3(self, host: Host, options: coppice_s3gw::Options) {
+        let s3 = S3::new(host.clone(), &options);
+        let serve = move |opened| {
+            let s3 = s3.clone();
+            async move {
+                let limit =
+                    |socket: &TcpStream| sockopt::set_tcp_user_timeout(socket, S3_STALL_MILLIS_MAX);
+                match opened {
+                    Opened::Tls(stream) => {
+                        limit(stream.get_ref().0.get_ref())?;
+                        s3.serve(*stream).await
+                    }
+                    Opened::Plain(socket) => {
+                        limit(&socket)?;
+                        s3.serve(socket).await
+                    }
+                    Opened::Refused(socket) => s3.refuse_plain(socket).await,
+                }
+            }
+        };
+        self.serve_http(&host, serve).await;
+    }
+
+    async fn serve_http<F: Future<Output = io::Result<()>> + Send>(
+        &self,
+        host: &Host,
+        serve: impl Fn(Opened) -> F + Clone + Send + 'static,
+    ) {
+        let allows_plain = is_loopback(self.address);
+        let handshake = move |socket, turn| {
+            let (host, serve, certificates) =
+                (host.clone(), serve.clone(), self.certificates.clone());
+            async move {
+                let opening = timeout(HANDSHAKE_TIME_MAX, open(socket, certificates, allows_plain));
+                let Some(opened) = host.stopping().run_until_cancelled(opening).await else {
+                    return Ok(());
+                };
+                match opened?? {
+                    refused @ Opened::Refused(_) => {
+                        timeout(HANDSHAKE_TIME_MAX, serve(refused)).await?
+                    }
+                    opened => {
+                        drop::<OwnedSemaphorePermit>(turn);
+                        serve(opened).await
+                    }
+                }
+            }
+        };
+        host.stopping().run_until_cancelled(self.keep_accepting(host, handshake)).await;
     }
 
     /// Returns when the host is told to stop.
@@ -131,7 +180,8 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
 enum Opened {
     Tls(Box<TlsStream<BufReader<TcpStream>>>),
     Plain(TcpStream),
-    Refused,
+    /// In plain text, where that is not allowed.
+    Refused(TcpStream),
 }
 
 async fn open(
@@ -150,6 +200,6 @@ async fn open(
             Ok(Opened::Tls(Box::new(start.into_stream(config).await?)))
         }
         _ if allows_plain => Ok(Opened::Plain(socket)),
-        _ => Api::refuse_plain(socket).await.map(|()| Opened::Refused),
+        _ => Ok(Opened::Refused(socket)),
     }
 }

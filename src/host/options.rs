@@ -38,6 +38,12 @@ pub struct ServeOptions {
     /// Serve NBD on this TCP address, with exports named REF/TOKEN
     #[arg(long, value_name = "ADDR")]
     pub nbd: Option<String>,
+    /// Serve file volumes as S3 buckets on this TCP address
+    #[arg(long, value_name = "ADDR")]
+    pub s3: Option<String>,
+    /// Also take BUCKET.DOMAIN as a bucket's address. Repeat it for several
+    #[arg(long, value_name = "DOMAIN", requires = "s3")]
+    s3_domain: Vec<String>,
     /// Where other hosts reach this one, as HOST or HOST:PORT [default: the --listen address]
     #[arg(long, value_name = "ADDR", requires = "endpoints")]
     advertise: Option<String>,
@@ -53,6 +59,10 @@ pub struct ServeOptions {
 }
 
 impl ServeOptions {
+    pub(super) fn gateway(&self) -> coppice_s3gw::Options {
+        coppice_s3gw::Options { domains: self.s3_domain.clone(), buffer_bytes: self.memory / 4 }
+    }
+
     /// `bound` is where `--listen` has come to listen.
     pub(super) async fn open_engine(
         &self,

@@ -24,12 +24,13 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
     let certificates = Certificates::load(&options.tls, options.secrets.as_deref())?;
     let listener = Listener::bind(options.listen.as_deref(), &certificates).await?;
     let nbd = Listener::bind(options.nbd.as_deref(), &certificates).await?;
+    let s3 = Listener::bind(options.s3.as_deref(), &certificates).await?;
     let address = listener.as_ref().map(Listener::address);
     // This takes the directory's lock, so a second host never touches the first one's sockets.
     let engine = options.open_engine(&std::path::absolute(directory)?, address).await?;
     let served = async {
         let host = Host::open(engine.clone(), directory.canonicalize()?).await?;
-        let served = answer_requests(&host, listener, nbd, &mut signals, json).await;
+        let served = answer_requests(&host, [listener, nbd, s3], options, &mut signals, json).await;
         host.0.attachments.stop().await;
         served
     };
@@ -41,8 +42,8 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
 
 async fn answer_requests(
     host: &Host,
-    tcp: Option<Listener>,
-    nbd: Option<Listener>,
+    [tcp, nbd, s3]: [Option<Listener>; 3],
+    options: &ServeOptions,
     signals: &mut StopSignals,
     json: bool,
 ) -> Result<(), ServeError> {
@@ -66,11 +67,18 @@ async fn answer_requests(
         places.push(("nbd", nbd.address().to_string()));
         host.tasks().spawn(nbd.serve_nbd(host.clone()));
     }
+    if let Some(s3) = s3 {
+        places.push(("s3", s3.address().to_string()));
+        host.tasks().spawn(s3.serve_s3(host.clone(), options.gateway()));
+    }
+    // A host with no gateway of its own still owns buckets.
+    let upkeep = tokio::spawn(host.engine().objects().clone().run());
     daemon::announce(&places, json);
 
     signals.next().await;
     tracing::info!("stopping");
     drop(socket);
+    upkeep.abort();
     host.stopping().cancel();
     if tokio::time::timeout(REPLY_TIME_MAX, server).await.is_err() {
         tracing::warn!("cutting off clients that have not finished");

@@ -21,8 +21,14 @@ pub(crate) enum Command {
     Checkpoint(VolumeName, Label),
     Branch(Reference, VolumeName),
     Restore(VolumeName, Label),
-    Delete { reference: Reference, with_checkpoints: bool },
-    Resize { name: VolumeName, size_bytes: u64 },
+    Delete {
+        reference: Reference,
+        with_checkpoints: bool,
+    },
+    Resize {
+        name: VolumeName,
+        size_bytes: u64,
+    },
     Pin(Reference, PinTicket),
     Detach(Attachment),
     Release(VolumeName),
@@ -95,7 +101,9 @@ impl Engine {
         self.prepare_files(command).boxed().await?;
         self.prepare_objects(command).boxed().await?;
         match command {
-            Command::Objects(call, bytes) => encode(self.answer_forwarded(call, bytes).boxed().await),
+            Command::Objects(call, bytes) => {
+                encode(self.answer_forwarded(call, bytes).boxed().await)
+            }
             Command::DeleteIfEmpty(name) => encode(volumes.delete(&name.head(), false).await),
             Command::Checkpoint(name, label) => encode(volumes.checkpoint(name, label).await),
             Command::Branch(source, name) => encode(volumes.branch(source, name).await),

@@ -64,7 +64,8 @@ impl Engine {
         let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
         let files = Files::new(volumes.clone());
-        let objects = Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
+        let objects =
+            Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
         let mut background = vec![
             runtime.spawn(files.clone().resume()),
             runtime.spawn(volumes.clone().run()),

@@ -81,7 +81,10 @@ impl Engine {
                 let relayed = Relayed { target: target.clone(), may_write, call };
                 let silent =
                     || protocol::failure(Failure::Unavailable(Error::HostSilent(host).to_string()));
-                cluster.relay(host, Request::Files(relayed), vec![body]).await.unwrap_or_else(silent)
+                cluster
+                    .relay(host, Request::Files(relayed), vec![body])
+                    .await
+                    .unwrap_or_else(silent)
             }
             (Err(error), _) => protocol::failure(error),
         }

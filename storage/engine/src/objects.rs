@@ -63,7 +63,9 @@ impl Engine {
         let mut persistence = self.persistence();
         loop {
             let error = match self.0.files.open(&call.target).await {
-                Ok(owner) => return self.0.objects.answer(&call.target, &owner, call.request, bytes).await,
+                Ok(owner) => {
+                    return self.0.objects.answer(&call.target, &owner, call.request, bytes).await;
+                }
                 Err(FilesError::Volume(VolumeError::OwnedElsewhere(host))) => {
                     match self.send_call(host, &call, &bytes).boxed().await {
                         Ok(answer) => return answer,
@@ -77,7 +79,12 @@ impl Engine {
         }
     }
 
-    async fn send_call(&self, host: HostId, call: &ObjectCall, bytes: &Bytes) -> Result<Answer, Error> {
+    async fn send_call(
+        &self,
+        host: HostId,
+        call: &ObjectCall,
+        bytes: &Bytes,
+    ) -> Result<Answer, Error> {
         let (is_repeatable, call) = (call.request.is_repeatable(), Box::new(call.clone()));
         if !is_repeatable {
             let reply = self.forward(host, &Command::Objects(call, bytes[..].into())).await?;
@@ -87,12 +94,18 @@ impl Engine {
         let cluster = self.0.cluster.as_ref().ok_or(Error::NotACluster)?;
         let reply = cluster.relay(host, cluster::Request::Objects(call), vec![bytes.clone()]).await;
         let Message { head, body } = reply.ok_or(Error::HostSilent(host))?;
-        let verdict: Option<Verdict> = postcard::from_bytes(&head).map_err(|_| Error::Incompatible)?;
+        let verdict: Option<Verdict> =
+            postcard::from_bytes(&head).map_err(|_| Error::Incompatible)?;
         Ok(verdict.ok_or(VolumeError::OwnedElsewhere(host))?.map(|reply| (reply, body)))
     }
 
-    pub(crate) async fn answer_forwarded(&self, call: &ObjectCall, bytes: &Blob) -> Result<Verdict, Error> {
-        let (owner, bytes) = (self.0.files.open(&call.target).await?, Bytes::copy_from_slice(bytes));
+    pub(crate) async fn answer_forwarded(
+        &self,
+        call: &ObjectCall,
+        bytes: &Blob,
+    ) -> Result<Verdict, Error> {
+        let (owner, bytes) =
+            (self.0.files.open(&call.target).await?, Bytes::copy_from_slice(bytes));
         let answer = self.0.objects.answer(&call.target, &owner, call.request.clone(), bytes).await;
         Ok(answer.map(|(reply, _)| reply))
     }
@@ -118,7 +131,9 @@ impl Engine {
         let (name, must_be_empty) = match command {
             Command::DeleteIfEmpty(name) => (name, true),
             Command::Restore(name, _)
-            | Command::Delete { reference: Reference { volume: name, label: None }, .. } => (name, false),
+            | Command::Delete { reference: Reference { volume: name, label: None }, .. } => {
+                (name, false)
+            }
             _ => return Ok(()),
         };
         let (volumes, head) = (self.0.volumes.confined_to(self.1), name.head());

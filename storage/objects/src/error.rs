@@ -23,7 +23,9 @@ pub enum ObjectError {
     NotAPath(String),
     #[error("a key may have 1024 bytes, and 255 between two slashes: choose a shorter key")]
     KeyTooLong,
-    #[error("a key is a path, and `{0}` is in the way of this one: delete it, or choose another key")]
+    #[error(
+        "a key is a path, and `{0}` is in the way of this one: delete it, or choose another key"
+    )]
     KeyConflict(String),
     #[error("a key that ends in a slash is a directory, and may hold 1 MiB: choose another key")]
     DirectoryTooLarge,

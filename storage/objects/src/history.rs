@@ -48,7 +48,12 @@ fn id_key(key: &str, id: VersionId) -> Key {
 }
 
 /// Those whose positions are below `before`, newest first.
-pub(crate) async fn entries(tree: &impl Tree, key: &str, before: u64, count: usize) -> Result<Vec<Entry>> {
+pub(crate) async fn entries(
+    tree: &impl Tree,
+    key: &str,
+    before: u64,
+    count: usize,
+) -> Result<Vec<Entry>> {
     let mut keys = keyed_from(facet::VERSIONS, key, &(!before.saturating_sub(1)).to_be_bytes());
     let items = tree.take(&mut keys, count).await?;
     items.iter().map(|item| Ok(decode(VOLUME, item.value())?)).collect()
@@ -76,7 +81,12 @@ impl Entry {
         Ok(())
     }
 
-    pub async fn version(&self, tree: &impl Tree, settings: &Settings, is_latest: bool) -> Result<Version> {
+    pub async fn version(
+        &self,
+        tree: &impl Tree,
+        settings: &Settings,
+        is_latest: bool,
+    ) -> Result<Version> {
         let mut object = None;
         if let Some(body) = self.body {
             let object = object.insert(record::of_body(tree, body).await?);
@@ -91,7 +101,11 @@ fn unrecorded(id: VersionId, number: u64, object: Option<Object>, created: Time)
     Version { id, object, created, is_latest: true, number, position: None }
 }
 
-pub(crate) async fn latest(tree: &impl Tree, settings: &Settings, path: &Path<'_>) -> Result<Option<Version>> {
+pub(crate) async fn latest(
+    tree: &impl Tree,
+    settings: &Settings,
+    path: &Path<'_>,
+) -> Result<Option<Version>> {
     let shown = record::shown(tree, path).await?;
     let newest = match settings.versioning {
         Some(_) => entries(tree, path.key, u64::MAX, 1).await?.pop(),
@@ -99,7 +113,9 @@ pub(crate) async fn latest(tree: &impl Tree, settings: &Settings, path: &Path<'_
     };
     let identity = shown.as_ref().map(|shown| (shown.number, shown.revision));
     Ok(match (shown, newest) {
-        (_, Some(entry)) if entry.shown == identity => Some(entry.version(tree, settings, true).await?),
+        (_, Some(entry)) if entry.shown == identity => {
+            Some(entry.version(tree, settings, true).await?)
+        }
         (Some(Shown { number, revision, changed, object, is_intact }), newest) => {
             let is_null = settings.versioning.is_none() || is_intact && newest.is_none();
             let derived = VersionId::derived(number, revision ^ (changed.0 as u64) << 16);
@@ -113,7 +129,11 @@ pub(crate) async fn latest(tree: &impl Tree, settings: &Settings, path: &Path<'_
     })
 }
 
-pub(crate) async fn find(tree: &impl Tree, settings: &Settings, name: &Name) -> Result<Option<Version>> {
+pub(crate) async fn find(
+    tree: &impl Tree,
+    settings: &Settings,
+    name: &Name,
+) -> Result<Option<Version>> {
     let Ok(path) = Path::parse(&name.key) else { return Ok(None) };
     let latest = latest(tree, settings, &path).await?;
     let Some(id) = name.version.filter(|id| latest.as_ref().is_some_and(|it| it.id != *id)) else {
@@ -135,7 +155,8 @@ impl Editor<'_> {
         // When a mount deleted the file is not known, and must not be taken for earlier than it was.
         let mut new = Entry { id, position: 0, body: None, created: self.now, shown: None };
         if let Some(object) = &object {
-            let revision = record::revision(&coppice_posix::query::inode(&self.tree, number).await?);
+            let revision =
+                record::revision(&coppice_posix::query::inode(&self.tree, number).await?);
             let body = self.duplicate(number, object.summary.size).await?.number;
             new = Entry { body: Some(body), created, shown: Some((number, revision)), ..new };
         }
@@ -163,7 +184,9 @@ pub(crate) async fn next_entry<S: Tree>(
 ) -> Result<Entry> {
     let position = take_number(draft).await?;
     let id = if settings.makes_versions() { VersionId::at(position, now) } else { VersionId::NULL };
-    if id == VersionId::NULL && let Some(displaced) = entry(draft, key, id).await? {
+    if id == VersionId::NULL
+        && let Some(displaced) = entry(draft, key, id).await?
+    {
         displaced.remove(draft, key).await?;
     }
     Ok(Entry { id, position, body: None, created: now, shown: None })

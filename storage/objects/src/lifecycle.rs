@@ -64,7 +64,10 @@ impl Rule {
 
 impl Settings {
     fn earliest(&self, when: impl Fn(&Rule) -> Option<Time>) -> Option<Due> {
-        self.rules.iter().filter_map(|rule| Some(Due { time: when(rule)?, rule: rule.id.clone() })).min()
+        self.rules
+            .iter()
+            .filter_map(|rule| Some(Due { time: when(rule)?, rule: rule.id.clone() }))
+            .min()
     }
 
     /// Of a key's latest version.
@@ -87,7 +90,12 @@ pub(crate) enum Chore {
 }
 
 /// The next thing that the rules ask for at this key.
-pub(crate) async fn chore(tree: &impl Tree, settings: &Settings, path: &Path<'_>, now: Time) -> Result<Option<Chore>> {
+pub(crate) async fn chore(
+    tree: &impl Tree,
+    settings: &Settings,
+    path: &Path<'_>,
+    now: Time,
+) -> Result<Option<Chore>> {
     let rules = Vec::from_iter(settings.rules.iter().filter(|it| path.key.starts_with(&it.prefix)));
     if rules.is_empty() {
         return Ok(None);
@@ -106,7 +114,9 @@ pub(crate) async fn chore(tree: &impl Tree, settings: &Settings, path: &Path<'_>
         (None, _) if is_alone && rules.iter().any(is_expired) => {
             return Ok(Some(Chore::DeleteVersions(vec![latest])));
         }
-        _ if is_alone || rules.iter().all(|rule| rule.noncurrent_days.is_none()) => return Ok(None),
+        _ if is_alone || rules.iter().all(|rule| rule.noncurrent_days.is_none()) => {
+            return Ok(None);
+        }
         _ => {}
     }
     let (mut successor, mut newer, mut doomed) = ((latest.id, latest.created), 0, Vec::new());

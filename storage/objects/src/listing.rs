@@ -42,7 +42,11 @@ impl<'a, T> Pager<'a, T> {
     }
 
     pub fn room(&self) -> usize {
-        if self.scope.count == 0 { 0 } else { (self.scope.count + 1).saturating_sub(self.entries.len()) }
+        if self.scope.count == 0 {
+            0
+        } else {
+            (self.scope.count + 1).saturating_sub(self.entries.len())
+        }
     }
 
     pub fn wants(&self, key: &str) -> bool {
@@ -75,7 +79,11 @@ impl<'a, T> Pager<'a, T> {
 }
 
 /// The first key, not below `from`, that has versions or uploads.
-pub(crate) async fn next_indexed(tree: &impl Tree, facet: u8, from: &[u8]) -> Result<Option<String>> {
+pub(crate) async fn next_indexed(
+    tree: &impl Tree,
+    facet: u8,
+    from: &[u8],
+) -> Result<Option<String>> {
     let mut keys = Key::of_facet(VOLUME, facet);
     keys.start.name = from[..from.len().min(NAME_BYTES_MAX)].into();
     while let Some(item) = tree.take(&mut keys, 1).await?.pop() {
@@ -92,7 +100,9 @@ pub(crate) async fn keys(tree: &impl Tree, scope: &Scope) -> Result<Page<Summary
     while let Some((key, inode)) = walk.next(tree, &pager.from).await?
         && pager.wants(&key)
     {
-        if pager.pass(&key) && let Some(summary) = record::summary(tree, inode).await? {
+        if pager.pass(&key)
+            && let Some(summary) = record::summary(tree, inode).await?
+        {
             pager.push(key, summary);
         }
     }
@@ -139,11 +149,16 @@ pub(crate) async fn versions_of(
     match after {
         Some(id) if id == latest.id => {}
         // The marker's version may have been deleted since it was listed.
-        Some(id) => match history::entry(tree, path.key, id).await?.map(|it| it.position).or(id.position()) {
-            Some(position) if latest.position.is_some_and(|latest| latest < position) => versions.push(latest),
-            Some(position) => before = position,
-            None => versions.push(latest),
-        },
+        Some(id) => {
+            match history::entry(tree, path.key, id).await?.map(|it| it.position).or(id.position())
+            {
+                Some(position) if latest.position.is_some_and(|latest| latest < position) => {
+                    versions.push(latest)
+                }
+                Some(position) => before = position,
+                None => versions.push(latest),
+            }
+        }
         None => versions.push(latest),
     }
     if settings.versioning.is_some() {

@@ -66,13 +66,19 @@ impl<'a> Path<'a> {
         };
         if tree.get(name_key(chain[level], &name.into(), rival_is_directory)).await?.is_some() {
             let names = [&self.directories[..level], &[name]].concat().join("/");
-            return Err(ObjectError::KeyConflict(names + if rival_is_directory { "/" } else { "" }));
+            return Err(ObjectError::KeyConflict(
+                names + if rival_is_directory { "/" } else { "" },
+            ));
         }
         Ok(self.directories.len() - level)
     }
 
     /// Makes as many of the missing directories as one record can take, and returns the last.
-    pub async fn make_directories<S: Tree>(&self, draft: &mut Draft<'_, S>, now: Time) -> Result<u64> {
+    pub async fn make_directories<S: Tree>(
+        &self,
+        draft: &mut Draft<'_, S>,
+        now: Time,
+    ) -> Result<u64> {
         let chain = self.descend(draft).await?;
         let mut parent = chain[chain.len() - 1];
         for name in self.directories[chain.len() - 1..].iter().take(LEVELS_PER_RECORD_MAX) {
@@ -102,7 +108,8 @@ impl<'a> Path<'a> {
                 return Ok(true);
             }
             let site = Site::new(chain[level - 1], self.directories[level - 1]);
-            apply(draft, &Operation::Unlink { site, is_directory: true }, Bytes::new(), now).await?;
+            apply(draft, &Operation::Unlink { site, is_directory: true }, Bytes::new(), now)
+                .await?;
         }
         Ok(chain.len() - 1 <= LEVELS_PER_RECORD_MAX)
     }

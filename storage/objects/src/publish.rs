@@ -47,7 +47,8 @@ pub(crate) async fn show<S: Tree>(
     let site = Site::new(directory, name);
     unlink(draft, &site, now).await?;
     let (size, modified) = (object.summary.size, object.summary.modified);
-    let file = Inode { links: 0, size, data_bytes, modified, ..Inode::new(FileKind::File, 0o644, now) };
+    let file =
+        Inode { links: 0, size, data_bytes, modified, ..Inode::new(FileKind::File, 0o644, now) };
     store_inode(draft, number, &file);
     apply(draft, &Operation::Link { inode: number, site }, Bytes::new(), now).await?;
     record::put(draft, number, file.revision, object);
@@ -93,7 +94,11 @@ async fn fill_directory<S: Tree>(
 }
 
 /// Returns what [`Editor::finish_pruning`] takes.
-pub(crate) async fn hide<S: Tree>(draft: &mut Draft<'_, S>, path: &Path<'_>, now: Time) -> Result<bool> {
+pub(crate) async fn hide<S: Tree>(
+    draft: &mut Draft<'_, S>,
+    path: &Path<'_>,
+    now: Time,
+) -> Result<bool> {
     let Some(shown) = record::shown(draft, path).await? else { return Ok(true) };
     match path.name.zip(path.directory(draft).await?) {
         Some((name, directory)) => unlink(draft, &Site::new(directory, name), now).await?,
@@ -130,7 +135,8 @@ impl Editor<'_> {
         if self.settings.versioning.is_some() {
             self.catch_up(path).await?;
             let body = self.stored(payload).await?.number;
-            (kept, payload) = (Some(body), Payload::Body(self.duplicate(body, object.summary.size).await?));
+            (kept, payload) =
+                (Some(body), Payload::Body(self.duplicate(body, object.summary.size).await?));
         }
         self.make_room(path).await?;
         let (mut draft, mut version) = (Draft::new(&self.tree), None);

@@ -12,7 +12,11 @@ use crate::{ObjectError, Result, Version};
 
 impl Editor<'_> {
     /// It is no error if there is nothing to delete.
-    pub async fn delete(&mut self, removal: &Removal, bypasses_governance: bool) -> Result<Removed> {
+    pub async fn delete(
+        &mut self,
+        removal: &Removal,
+        bypasses_governance: bool,
+    ) -> Result<Removed> {
         let Removal { name, conditions } = removal;
         let path = Path::parse(&name.key)?;
         let found = history::find(&self.tree, &self.settings, name).await?;
@@ -20,7 +24,8 @@ impl Editor<'_> {
         if found.is_some() && !conditions.hold_for(object.map(|object| &object.summary)) {
             return Err(ObjectError::PreconditionFailed);
         }
-        let is_locked = object.is_some_and(|it| it.details.lock.protects(self.now, bypasses_governance));
+        let is_locked =
+            object.is_some_and(|it| it.details.lock.protects(self.now, bypasses_governance));
         match (name.version, found) {
             (Some(_), None) => Ok(Removed::default()),
             (Some(_), Some(_)) if is_locked => Err(ObjectError::Locked),

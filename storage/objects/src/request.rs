@@ -86,6 +86,8 @@ requests! {
     } -> Stored;
     AbortUpload { key: String, upload: UploadId, initiated: Option<Time> } -> ();
     Configure { setting: Setting } -> ();
+    /// Makes durable all that can be read.
+    Flush {} -> ();
 }
 
 impl Request {
@@ -101,6 +103,7 @@ impl Request {
                 | Self::CompleteUpload(_)
                 | Self::AbortUpload(_)
                 | Self::Configure(_)
+                | Self::Flush(_)
         )
     }
 }
@@ -140,7 +143,11 @@ pub enum Content {
     Attached,
     Staged(Handle),
     /// Those of an object in the same volume, which must still have this ETag.
-    Shared { name: Name, etag: String, offset: u64 },
+    Shared {
+        name: Name,
+        etag: String,
+        offset: u64,
+    },
 }
 
 /// Lists of ETags, in which `*` stands for any.
@@ -158,7 +165,8 @@ impl Conditions {
         let is_listed = |etags: &Vec<String>| {
             current.is_some_and(|it| etags.iter().any(|etag| etag == "*" || *etag == it.etag))
         };
-        let is_current = |time: Time| current.is_some_and(|it| it.modified.seconds() == time.seconds());
+        let is_current =
+            |time: Time| current.is_some_and(|it| it.modified.seconds() == time.seconds());
         self.matches.as_ref().is_none_or(is_listed)
             && !self.matches_none.as_ref().is_some_and(is_listed)
             && self.size.is_none_or(|size| current.is_some_and(|it| it.size == size))

@@ -44,7 +44,7 @@ impl DefaultRetention {
 pub enum Document {
     Cors = 1,
     Tags = 2,
-    Encryption = 3,
+    Region = 3,
     Lifecycle = 4,
 }
 

@@ -67,7 +67,12 @@ async fn at(tree: &impl Tree, settings: &Settings, key: &str, number: u64) -> Re
     Ok(Upload { expiry: settings.abortion(key, upload.initiated), ..upload })
 }
 
-pub(crate) async fn find(tree: &impl Tree, settings: &Settings, key: &str, id: UploadId) -> Result<Upload> {
+pub(crate) async fn find(
+    tree: &impl Tree,
+    settings: &Settings,
+    key: &str,
+    id: UploadId,
+) -> Result<Upload> {
     if Path::parse(key).is_err() || tree.get(id.key(key)).await?.is_none() {
         return Err(ObjectError::NoSuchUpload);
     }
@@ -87,7 +92,12 @@ pub(crate) async fn numbered<T: DeserializeOwned>(
     items.iter().map(|item| Ok(decode(object, item.value())?)).collect()
 }
 
-pub(crate) async fn parts(tree: &impl Tree, id: UploadId, after: u32, count: usize) -> Result<Vec<Part>> {
+pub(crate) async fn parts(
+    tree: &impl Tree,
+    id: UploadId,
+    after: u32,
+    count: usize,
+) -> Result<Vec<Part>> {
     numbered(tree, (id.number(), facet::PARTS), after, count).await
 }
 
@@ -102,7 +112,8 @@ pub(crate) async fn list(
         && pager.wants(&key)
     {
         if pager.pass(&key) {
-            let first = after.filter(|_| key == scope.marker).map_or(0, |id| id.0.saturating_add(1));
+            let first =
+                after.filter(|_| key == scope.marker).map_or(0, |id| id.0.saturating_add(1));
             let mut keys = keyed_from(volume::UPLOADS, &key, &first.to_be_bytes());
             for item in tree.take(&mut keys, pager.room()).await? {
                 let upload = at(tree, settings, &key, decode(VOLUME, item.value())?).await?;
@@ -128,7 +139,13 @@ impl Editor<'_> {
         Ok(Upload { expiry: self.settings.abortion(key, self.now), ..upload })
     }
 
-    pub async fn put_part(&mut self, key: &str, id: UploadId, payload: Payload, part: Part) -> Result<Time> {
+    pub async fn put_part(
+        &mut self,
+        key: &str,
+        id: UploadId,
+        payload: Payload,
+        part: Part,
+    ) -> Result<Time> {
         find(&self.tree, &self.settings, key, id).await?;
         let body = self.stored(payload).await?.number;
         let mut draft = Draft::new(&self.tree);
@@ -154,23 +171,36 @@ impl Editor<'_> {
             let place = Key::new(id.number(), facet::PARTS, part.number.into());
             // A client that retries may have sent the same part again meanwhile.
             let stored: Option<Part> = load(&self.tree, place).await?;
-            let is_same = |it: &Part| (it.md5, it.size, &it.checksum) == (part.md5, part.size, &part.checksum);
+            let is_same = |it: &Part| {
+                (it.md5, it.size, &it.checksum) == (part.md5, part.size, &part.checksum)
+            };
             let stored = stored.filter(is_same).ok_or(ObjectError::BadPart)?;
             self.share(Key::of_bytes(stored.body, 0..part.size), &mut body, size).await?;
-            let piece = Piece { number: part.number, bytes: size..size + part.size, checksum: stored.checksum };
+            let piece = Piece {
+                number: part.number,
+                bytes: size..size + part.size,
+                checksum: stored.checksum,
+            };
             let mut draft = Draft::new(&self.tree);
             store(&mut draft, Key::new(body.number, facet::PIECES, ordinal), &piece);
             self.tree.stage(draft.into_changes()).await?;
             size += part.size;
         }
-        let summary = Summary { size, etag, modified: self.now, checksum, parts: parts.len() as u32 };
+        let summary =
+            Summary { size, etag, modified: self.now, checksum, parts: parts.len() as u32 };
         let object = Object { summary, details, upload: Some(id) };
-        let stored = self.publish(&path, Payload::Body(body), object, self.ending(&key, id)).await?;
+        let stored =
+            self.publish(&path, Payload::Body(body), object, self.ending(&key, id)).await?;
         self.release_parts(id).await?;
         Ok(stored)
     }
 
-    pub async fn abort_upload(&mut self, key: &str, id: UploadId, initiated: Option<Time>) -> Result<()> {
+    pub async fn abort_upload(
+        &mut self,
+        key: &str,
+        id: UploadId,
+        initiated: Option<Time>,
+    ) -> Result<()> {
         let upload = find(&self.tree, &self.settings, key, id).await?;
         if initiated.is_some_and(|time| time.seconds() != upload.initiated.seconds()) {
             return Err(ObjectError::PreconditionFailed);

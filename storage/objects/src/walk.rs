@@ -51,7 +51,8 @@ impl Walk {
     /// before what it holds, and is not read if `from` then passes it.
     pub async fn next(&mut self, tree: &impl Tree, from: &[u8]) -> Result<Option<(String, u64)>> {
         while let Some(level) = self.0.last_mut() {
-            let is_passed = level.path.as_bytes() < from && !from.starts_with(level.path.as_bytes());
+            let is_passed =
+                level.path.as_bytes() < from && !from.starts_with(level.path.as_bytes());
             let entry = if is_passed { None } else { level.next(tree, from).await? };
             let Some(entry) = entry else {
                 self.0.pop();

@@ -32,5 +32,7 @@ pub use error::{Refusal, Stop};
 pub use guard::Guard;
 pub use inode::{FileKind, Inode, ROOT, Time, UNOWNED};
 pub use locks::{Lock, LockFamily, LockKind, release_locks};
-pub use names::{NAME_BYTES_MAX, NewInode, RenameMode, Site, drop_orphan, release_dependents, take_number};
+pub use names::{
+    NAME_BYTES_MAX, NewInode, RenameMode, Site, drop_orphan, release_dependents, take_number,
+};
 pub use operation::{Operation, Outcome, apply};

@@ -137,7 +137,9 @@ impl Service for Engine {
     async fn handle(&self, message: Message) -> Message {
         let reply = match (self.0.cluster.clone(), postcard::from_bytes(&message.head)) {
             (_, Ok(Request::Files(call))) => return self.answer_relayed(call, message.body).await,
-            (_, Ok(Request::Objects(call))) => return self.answer_repeatable(*call, message.body).await,
+            (_, Ok(Request::Objects(call))) => {
+                return self.answer_repeatable(*call, message.body).await;
+            }
             (Some(cluster), Ok(request)) => {
                 self.complete(|engine| engine.answer(cluster, request)).await
             }

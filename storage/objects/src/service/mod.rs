@@ -44,7 +44,13 @@ impl Objects {
     }
 
     /// A change is durable when this returns. Poll it to its end.
-    pub async fn answer(&self, target: &Target, owner: &Use, request: Request, bytes: Bytes) -> Answer {
+    pub async fn answer(
+        &self,
+        target: &Target,
+        owner: &Use,
+        request: Request,
+        bytes: Bytes,
+    ) -> Answer {
         let bucket = Bucket { objects: self, target, owner };
         if request.is_repeatable() {
             return bucket.look(request, bytes).await;
@@ -63,8 +69,10 @@ impl Bucket<'_> {
 
     /// Call it within the view or transaction that has found or made `number`.
     fn begin_transfer(&self, number: u64, download: Option<Download>) -> Handle {
-        let (handle, _hold) = (Handle(self.objects.0.runtime.random_bytes()), self.owner.hold(number));
-        let transfer = Transfer { owner: self.owner.clone(), number, download, length: 0.into(), _hold };
+        let (handle, _hold) =
+            (Handle(self.objects.0.runtime.random_bytes()), self.owner.hold(number));
+        let transfer =
+            Transfer { owner: self.owner.clone(), number, download, length: 0.into(), _hold };
         self.objects.0.transfers.insert(handle, transfer);
         handle
     }

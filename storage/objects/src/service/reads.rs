@@ -8,8 +8,8 @@ use super::Bucket;
 use crate::request::{Get, Got, ListParts, ListPieces, ListUploads, ListVersions, Selection};
 use crate::transfers::Download;
 use crate::{
-    Answer, ObjectError, PARTS_MAX, Piece, Reply, Request, Result, Settings, Summary, Tree, Version,
-    history, listing, uploads,
+    Answer, ObjectError, PARTS_MAX, Piece, Reply, Request, Result, Settings, Summary, Tree,
+    Version, history, listing, uploads,
 };
 
 impl Bucket<'_> {
@@ -24,7 +24,9 @@ impl Bucket<'_> {
                 self.objects.0.transfers.remove(ask.handle);
                 return Ok((Reply::Release(()), Vec::new()));
             }
-            Request::Stage(ask) => return Ok((Reply::Stage(self.stage(ask).boxed().await?), Vec::new())),
+            Request::Stage(ask) => {
+                return Ok((Reply::Stage(self.stage(ask).boxed().await?), Vec::new()));
+            }
             Request::Write(ask) => {
                 return Ok((Reply::Write(self.write(ask, bytes).boxed().await?), Vec::new()));
             }
@@ -38,10 +40,13 @@ impl Bucket<'_> {
     async fn get(&self, Get { name, selection, reads }: Get) -> Answer {
         let view = self.owner.view().await?;
         let settings = Settings::load(&view, self.target.volume_id).await?;
-        let (version, object) = Version::require(history::find(&view, &settings, &name).await?, name.version)?;
+        let (version, object) =
+            Version::require(history::find(&view, &settings, &name).await?, name.version)?;
         let selected = select(&view, version.number, &object.summary, selection).await?;
         let mut got = Got {
-            expiry: settings.expiry(&name.key, &object, version.created).filter(|_| version.is_latest),
+            expiry: settings
+                .expiry(&name.key, &object, version.created)
+                .filter(|_| version.is_latest),
             version: settings.versioning.map(|_| version.id),
             object,
             selected,
@@ -79,8 +84,11 @@ impl Bucket<'_> {
             Request::ListPieces(ListPieces { name, after, count }) => {
                 let found = history::find(view, &settings, &name).await?;
                 let place = (Version::require(found, name.version)?.0.number, facet::PIECES);
-                let pieces: Vec<Piece> = uploads::numbered(view, place, 0, PARTS_MAX as usize).await?;
-                Reply::ListPieces(pieces.into_iter().filter(|it| it.number > after).take(count).collect())
+                let pieces: Vec<Piece> =
+                    uploads::numbered(view, place, 0, PARTS_MAX as usize).await?;
+                Reply::ListPieces(
+                    pieces.into_iter().filter(|it| it.number > after).take(count).collect(),
+                )
             }
             Request::GetDocument(ask) => Reply::GetDocument(ask.document.load(view).await?),
             _ => Reply::GetSettings(settings),
@@ -88,7 +96,12 @@ impl Bucket<'_> {
     }
 }
 
-async fn select(tree: &impl Tree, number: u64, summary: &Summary, selection: Selection) -> Result<Result<Piece>> {
+async fn select(
+    tree: &impl Tree,
+    number: u64,
+    summary: &Summary,
+    selection: Selection,
+) -> Result<Result<Piece>> {
     let (size, whole) = (summary.size, summary.checksum.clone());
     let (bytes, checksum) = match selection {
         Selection::All => return Ok(Ok(Piece { number: 0, bytes: 0..size, checksum: whole })),
@@ -96,12 +109,17 @@ async fn select(tree: &impl Tree, number: u64, summary: &Summary, selection: Sel
             return Ok(Ok(Piece { number: 1, bytes: 0..size, checksum: whole }));
         }
         Selection::Part(ordinal) if (1..=summary.parts).contains(&ordinal) => {
-            let piece = uploads::numbered(tree, (number, facet::PIECES), ordinal - 1, 1).await?.pop();
+            let piece =
+                uploads::numbered(tree, (number, facet::PIECES), ordinal - 1, 1).await?.pop();
             return Ok(piece.ok_or(ObjectError::BadPartNumber));
         }
         Selection::Part(_) => return Ok(Err(ObjectError::BadPartNumber)),
         Selection::Bytes(bytes) => (bytes.start..bytes.end.min(size), None),
         Selection::Last(length) => (size.saturating_sub(length)..size, None),
     };
-    Ok(if bytes.is_empty() { Err(ObjectError::BadRange(size)) } else { Ok(Piece { number: 0, bytes, checksum }) })
+    Ok(if bytes.is_empty() {
+        Err(ObjectError::BadRange(size))
+    } else {
+        Ok(Piece { number: 0, bytes, checksum })
+    })
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use coppice_catalog::Table;
 use coppice_files::{FilesError, Target};
+use coppice_volume::VolumeError;
 use coppice_volume::keyed::Priority;
 use coppice_volume::tables::{VOLUMES, VolumeId};
-use coppice_volume::VolumeError;
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
@@ -102,7 +102,9 @@ impl Objects {
         };
         match expired {
             Ok(()) | Err(ObjectError::NoSuchBucket) => {}
-            Err(error) => tracing::warn!(bucket = %target.reference, %error, "cannot apply lifecycle rules"),
+            Err(error) => {
+                tracing::warn!(bucket = %target.reference, %error, "cannot apply lifecycle rules")
+            }
         }
     }
 }

@@ -44,6 +44,7 @@ impl Bucket<'_> {
             Request::Configure(Configure { setting }) => {
                 return self.configure(setting.clone()).await.map(Reply::Configure);
             }
+            Request::Flush(_) => return Ok(Reply::Flush(())),
             // A full disk must allow these.
             Request::Delete(_) | Request::AbortUpload(_) | Request::Amend(_) => Priority::Upkeep,
             _ => Priority::Data,
@@ -54,7 +55,12 @@ impl Bucket<'_> {
         Ok(reply)
     }
 
-    async fn apply(&self, editor: &mut Editor<'_>, request: Request, bytes: Bytes) -> Result<Reply> {
+    async fn apply(
+        &self,
+        editor: &mut Editor<'_>,
+        request: Request,
+        bytes: Bytes,
+    ) -> Result<Reply> {
         Ok(match request {
             Request::Put(Put { key, content, object, conditions }) => {
                 let path = Path::parse(&key)?;
@@ -81,7 +87,9 @@ impl Bucket<'_> {
             Request::CreateUpload(ask) => {
                 Reply::CreateUpload(editor.create_upload(&ask.key, ask.upload).await?)
             }
-            Request::CompleteUpload(ask) => Reply::CompleteUpload(editor.complete_upload(ask).await?),
+            Request::CompleteUpload(ask) => {
+                Reply::CompleteUpload(editor.complete_upload(ask).await?)
+            }
             Request::AbortUpload(AbortUpload { key, upload, initiated }) => {
                 Reply::AbortUpload(editor.abort_upload(&key, upload, initiated).await?)
             }
@@ -89,7 +97,13 @@ impl Bucket<'_> {
         })
     }
 
-    async fn payload(&self, editor: &mut Editor<'_>, content: Content, bytes: Bytes, size: u64) -> Result<Payload> {
+    async fn payload(
+        &self,
+        editor: &mut Editor<'_>,
+        content: Content,
+        bytes: Bytes,
+        size: u64,
+    ) -> Result<Payload> {
         match content {
             Content::Attached if bytes.len() as u64 == size => Ok(Payload::Bytes(bytes)),
             Content::Attached => Err(cut_short()),
@@ -108,7 +122,9 @@ impl Bucket<'_> {
                     return Err(ObjectError::Changed);
                 }
                 let mut body = editor.new_body(Bytes::new()).await?;
-                editor.share(Key::of_bytes(version.number, offset..offset + size), &mut body, 0).await?;
+                editor
+                    .share(Key::of_bytes(version.number, offset..offset + size), &mut body, 0)
+                    .await?;
                 Ok(Payload::Body(body))
             }
         }

@@ -1,0 +1,120 @@
+//! Making, finding and deleting buckets.
+
+use coppice_engine::{ErrorKind, Kind};
+use coppice_objects::request::{Configure, GetDocument, Setting};
+use coppice_objects::{Document, Time, Versioning};
+use hyper::StatusCode;
+use s3s::dto::CreateBucketConfiguration;
+
+use crate::call::{Bucket, Call, Right, empty};
+use crate::error::{fault, invalid_argument, not_implemented, of_engine};
+use crate::text::{self, Headers};
+use crate::xml::{self, Xml};
+use crate::{Response, Result, address, upload};
+
+const DEFAULT_REGION: &str = "us-east-1";
+const BUCKETS_MAX: usize = 10_000;
+
+pub async fn list(call: &Call) -> Result<Response> {
+    let count = text::parse_number("max-buckets", call.parameter("max-buckets"))?;
+    if count.is_some_and(|count| !(1..=BUCKETS_MAX).contains(&count)) {
+        return Err(invalid_argument("max-buckets must be from 1 to 10000"));
+    }
+    let [prefix, after] = ["prefix", "continuation-token"].map(|name| call.parameter(name));
+    let mut buckets = Vec::new();
+    for volume in call.context.engine.list().await.map_err(of_engine)? {
+        let name = volume.reference.to_string();
+        let is_bucket = volume.kind == Kind::Files && volume.reference.label.is_none();
+        let is_asked = name.starts_with(prefix.unwrap_or_default()) && Some(name.as_str()) > after;
+        if is_bucket && is_asked && call.grant.may_know_of(volume.volume_id) {
+            buckets.push((name, Time(i128::from(volume.created_unix_ms) * 1_000_000)));
+        }
+    }
+    let (page, rest) = buckets.split_at(buckets.len().min(count.unwrap_or(usize::MAX)));
+    let mut xml = Xml::new("ListAllMyBucketsResult");
+    xml.owner("Owner").optional("Prefix", prefix).nest("Buckets", |xml| {
+        page.iter().fold(xml, |xml, (name, created)| {
+            xml.nest("Bucket", |xml| {
+                xml.text("Name", name).text("CreationDate", text::iso_date(*created))
+            })
+        })
+    });
+    let next = page.last().filter(|_| !rest.is_empty()).map(|(name, _)| name);
+    Ok(xml.optional("ContinuationToken", next).respond())
+}
+
+pub async fn create(call: &mut Call) -> Result<Response> {
+    let name = call.address.bucket.clone();
+    let exists = || fault(409, "BucketAlreadyOwnedByYou", "the bucket exists, and is yours");
+    let reference = address::reference(&name)?;
+    if let Err(refusal) = call.require_admin() {
+        // Some clients make sure of their bucket before each upload.
+        return Err(if call.open(&name, Right::Change).await.is_ok() { exists() } else { refusal });
+    }
+    if reference.label.is_some() {
+        return Err(fault(
+            400,
+            "InvalidBucketName",
+            "a name with -- is that of a checkpoint: choose another",
+        ));
+    }
+    let body = upload::whole_body(call, true).await?;
+    let configuration: CreateBucketConfiguration =
+        if body.is_empty() { Default::default() } else { xml::parse(&body)? };
+    if configuration.bucket.is_some() || configuration.location.is_some() {
+        return Err(not_implemented("directory buckets"));
+    }
+    let region = configuration.location_constraint.map(|region| region.as_str().to_owned());
+    let region = region.filter(|region| !region.is_empty() && region != DEFAULT_REGION);
+    let mut settings =
+        Vec::from_iter(region.map(|region| Setting::Document(Document::Region, Some(region))));
+    if call.headers.is_true("x-amz-bucket-object-lock-enabled") {
+        settings.extend([Setting::Versioning(Versioning::Enabled), Setting::Lock(None)]);
+    }
+    match call.context.engine.create_files(&reference.volume).await {
+        Err(error) if error.kind() == ErrorKind::Exists => {
+            let is_bucket = call.context.engine.target(&reference).await.is_ok();
+            return Err(if is_bucket {
+                exists()
+            } else {
+                fault(409, "BucketAlreadyExists", error.to_string())
+            });
+        }
+        created => created.map_err(of_engine)?,
+    };
+    let bucket = call.open(&name, Right::Change).await?;
+    for setting in settings {
+        if let Err(error) = bucket.ask(Configure { setting }).await {
+            // A bucket that lacks its Object Lock must not pass for made when the client tries again.
+            _ = delete(&bucket).await;
+            return Err(error);
+        }
+    }
+    let mut response = empty(StatusCode::OK);
+    response.headers_mut().set("location", format!("/{name}"));
+    Ok(response)
+}
+
+pub async fn head(bucket: &Bucket) -> Result<Response> {
+    let region = bucket.ask(GetDocument { document: Document::Region }).await?;
+    let mut response = empty(StatusCode::OK);
+    response.headers_mut().set("x-amz-bucket-region", region.as_deref().unwrap_or(DEFAULT_REGION));
+    Ok(response)
+}
+
+pub async fn location(bucket: &Bucket) -> Result<Response> {
+    let region = bucket.ask(GetDocument { document: Document::Region }).await?;
+    Ok(Xml::new("LocationConstraint").content(&region.unwrap_or_default()).respond())
+}
+
+pub async fn delete(bucket: &Bucket) -> Result<Response> {
+    let engine = bucket.context.engine.confined_to(Some(bucket.target.volume_id));
+    match engine.delete_if_empty(&bucket.target.reference.volume).await {
+        Ok(()) => Ok(empty(StatusCode::NO_CONTENT)),
+        // It has keys, checkpoints or mounts.
+        Err(error) if error.kind() == ErrorKind::InUse => {
+            Err(fault(409, "BucketNotEmpty", error.to_string()))
+        }
+        Err(error) => Err(of_engine(error)),
+    }
+}

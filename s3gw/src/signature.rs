@@ -1,0 +1,125 @@
+//! Who has signed a request, and the checks that s3s leaves out.
+
+use std::cell::Cell;
+
+use async_trait::async_trait;
+use coppice_access::{Grant, Tokens};
+use hyper::HeaderMap;
+use hyper::header::HeaderName;
+use s3s::auth::{S3Auth, SecretKey};
+
+use crate::Result;
+use crate::address::Address;
+use crate::error::{denied, fault, invalid_argument, invalid_request, of_access};
+use crate::text::Headers;
+
+const PRESIGNED_SECONDS_MAX: i128 = 7 * 86_400;
+const SKEW_SECONDS_MAX: i128 = 900;
+/// The CRC32 of no bytes, which some libraries put into every URL that they sign.
+const EMPTY_CRC32: &str = "AAAAAA==";
+
+tokio::task_local! {
+    /// Of the key that the request names. It counts only once s3s has accepted the signature.
+    pub static CLAIMED: Cell<Option<Grant>>;
+}
+
+pub struct Keys(pub Tokens);
+
+#[async_trait]
+impl S3Auth for Keys {
+    async fn get_secret_key(&self, access_key: &str) -> Result<SecretKey> {
+        let mut key = SecretKey::from("");
+        let found = self.0.authenticate_signature(access_key, |secret| {
+            key = secret.reveal().into();
+            true
+        });
+        let grant = found.await.map_err(of_access)?;
+        CLAIMED.with(|claimed| claimed.set(Some(grant)));
+        Ok(key)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Header,
+    Presigned,
+    /// Signature version 2, which boto3 still uses for the URLs that it signs.
+    PresignedV2,
+}
+
+/// Refuses a request whose signature, even if it is right, would not cover all that it asks for.
+pub fn inspect(headers: &HeaderMap, address: &Address, now_seconds: i128) -> Result<Scheme> {
+    let malformed = |message| fault(400, "AuthorizationQueryParametersError", message);
+    let mut authorizations = headers.get_all("authorization").iter();
+    let (header, second) = (authorizations.next(), authorizations.next());
+    let number = |name| address.parameter(name).and_then(|text| text.parse::<i128>().ok());
+    let has = |name| address.parameter(name).is_some();
+    let (scheme, signed) = match (header, has("X-Amz-Signature"), has("Signature")) {
+        (None, false, false) => {
+            return Err(denied("there is no anonymous access: sign with a token's keys"));
+        }
+        (Some(header), false, false) if second.is_none() => {
+            let header = header.to_str().unwrap_or_default();
+            if !header.starts_with("AWS4-HMAC-SHA256 ") {
+                return Err(invalid_request(
+                    "The authorization mechanism you have provided is not supported. Please use AWS4-HMAC-SHA256.",
+                ));
+            }
+            let mut lists = header.split("SignedHeaders=").skip(1);
+            let list = lists.next().filter(|_| lists.next().is_none());
+            let unreadable =
+                || fault(400, "AuthorizationHeaderMalformed", "SignedHeaders must be given once");
+            if !headers.contains_key("x-amz-date") {
+                return Err(denied("AWS authentication requires a valid x-amz-date header"));
+            }
+            (Scheme::Header, list.and_then(|list| list.split(',').next()).ok_or_else(unreadable)?)
+        }
+        (None, true, false) => {
+            if !number("X-Amz-Expires").is_some_and(|it| (0..=PRESIGNED_SECONDS_MAX).contains(&it))
+            {
+                return Err(malformed("X-Amz-Expires must be from 0 to 604800 seconds"));
+            }
+            (Scheme::Presigned, address.parameter("X-Amz-SignedHeaders").unwrap_or_default())
+        }
+        (None, false, true) => {
+            let latest = now_seconds + PRESIGNED_SECONDS_MAX + SKEW_SECONDS_MAX;
+            if number("Expires").is_none_or(|expires| expires > latest) {
+                return Err(malformed("Expires must be within 604800 seconds from now"));
+            }
+            (Scheme::PresignedV2, "")
+        }
+        _ => return Err(invalid_argument("Only one auth mechanism allowed")),
+    };
+    for (name, value) in headers {
+        let name = name.as_str();
+        if name != "host" && !name.starts_with("x-amz-") {
+            continue;
+        }
+        // s3s would leave it out of the signature.
+        if str::from_utf8(value.as_bytes()).is_err() {
+            return Err(invalid_argument(format!("the header {name} is not UTF-8")));
+        }
+        let is_covered = scheme == Scheme::PresignedV2
+            || name == "x-amz-content-sha256"
+            || signed.split(';').any(|other| other == name);
+        if !is_covered {
+            return Err(denied(format!(
+                "There were headers present in the request which were not signed: {name}"
+            )));
+        }
+    }
+    Ok(scheme)
+}
+
+/// A presigned URL may carry `x-amz-` headers as parameters.
+pub fn adopt_parameters(headers: &mut HeaderMap, address: &Address) {
+    for (name, value) in &address.parameters {
+        if let Ok(name) = HeaderName::try_from(name)
+            && name.as_str().starts_with("x-amz-")
+            && value != EMPTY_CRC32
+            && name != "x-amz-sdk-checksum-algorithm"
+        {
+            headers.set(name, value);
+        }
+    }
+}
