@@ -13,6 +13,9 @@ use crate::{CHUNK_BYTES, Extent, LogError, Span};
 /// Ciphertext passes through a buffer small enough to stay in the processor's cache.
 const STEP_CHUNKS: u32 = 32;
 
+/// From this size an append has bypassed the cache too.
+const BULK_BYTES_MIN: usize = 256 << 10;
+
 thread_local! {
     static CIPHERTEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
@@ -42,6 +45,19 @@ impl Segments {
                 return outcome;
             }
         }
+    }
+
+    /// Reads a large extent past the cache, if that is quicker. `None` also if anything is wrong,
+    /// which [`Self::read`] then deals with.
+    pub async fn read_in_bulk(&self, extent: Extent) -> Option<Vec<u8>> {
+        let stored = Some(extent.stored()).filter(|stored| stored.len() >= BULK_BYTES_MIN)?;
+        let open = self.open(extent.segment).await.ok()?;
+        let reader =
+            Some(open.readers.any.clone()).filter(|any| any.prefers_device(stored.len() as u64))?;
+        let sealed =
+            reader.read(open.locate(&stored).ok()?, stored.len(), Source::Device).await.ok()?;
+        let mut plain = vec![0; extent.length as usize];
+        open.key.open(stored.start, &sealed, &mut plain).ok().map(|()| plain)
     }
 
     /// For extents that [`Self::read_now`] could not read. The device works on all of them at once.

@@ -82,21 +82,25 @@ impl KeyedVolume {
 
     async fn load_few(&self, runs: &[Item], mark: Mark) -> Result<Option<Vec<Bytes>>, VolumeError> {
         let segments = &self.context.segments;
-        let extents = runs.iter().map(coppice_tree::Entry::extent);
-        let mut buffers = Vec::from_iter(
-            extents
-                .clone()
-                .map(|extent| vec![0; extent.map_or(0, |extent| extent.length as usize)]),
-        );
-        let stored = extents.zip(&mut buffers).filter_map(|(extent, plain)| Some((extent?, plain)));
-        let missed = Vec::from_iter(stored.filter_map(|(extent, plain)| {
-            (!segments.read_now(extent, plain)).then_some((extent, &mut plain[..]))
+        let mut buffers = Vec::with_capacity(runs.len());
+        for extent in runs.iter().map(coppice_tree::Entry::extent) {
+            let in_bulk =
+                if let Some(extent) = extent { segments.read_in_bulk(extent).await } else { None };
+            buffers.push(match in_bulk {
+                Some(plain) => (None, plain),
+                None => (extent, vec![0; extent.map_or(0, |extent| extent.length as usize)]),
+            });
+        }
+        let missed = Vec::from_iter(buffers.iter_mut().filter_map(|(unread, plain)| {
+            unread
+                .filter(|extent| !segments.read_now(*extent, plain))
+                .map(|extent| (extent, &mut plain[..]))
         }));
         if let Err(error) = Box::pin(segments.read_missed(missed)).await {
             let is_late = Box::pin(self.backing.has_left(&self.context, mark.0)).await?;
             return if is_late { Ok(None) } else { Err(error.into()) };
         }
-        let cut = |(run, plain): (&Item, Vec<u8>)| match &run.content {
+        let cut = |(run, (_, plain)): (&Item, (_, Vec<u8>))| match &run.content {
             Content::Run { length, place: Place::Stored { skip, .. } } => {
                 Bytes::from(plain).slice(usize::from(*skip)..usize::from(*skip) + *length as usize)
             }
