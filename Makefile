@@ -17,7 +17,8 @@ endif
 
 # Debian has no MinIO, so the tests take conda-forge's unless one is installed.
 MINIO_PREFIX := $(CACHE)/minio
-export PATH := $(PATH):$(MINIO_PREFIX)/bin
+SUITES_PREFIX := $(CACHE)/suites
+export PATH := $(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
 
 .PHONY: build test lint bench soak demo cluster setup setup-build
 .NOTPARALLEL:
@@ -38,6 +39,8 @@ bench: setup
 soak: setup
 	cargo run --release --locked -p coppice-sim -- --seeds 10000
 	COPPICE_POWER_CUTS=200 cargo test --release --locked --test e2e power_cut
+	COPPICE_FSX_OPERATIONS=1000000 COPPICE_CONTENTION_SECONDS=60 COPPICE_MOUNT_SEEDS=10 \
+		cargo test --release --locked --test e2e -- fsx never_deadlock mounts::model
 
 demo: build
 	scripts/install-packages demo
@@ -50,6 +53,8 @@ cluster: build
 # What the tests, the benchmark and the demo need.
 setup: setup-build
 	scripts/install-packages tests
+	command -v pjdfstest && command -v fsx || cargo install --quiet --debug --locked \
+		--root "$(SUITES_PREFIX)" pjdfstest@0.2.2 fsx@0.3.2
 	command -v minio || micromamba create --quiet --yes --prefix "$(MINIO_PREFIX)" \
 		--override-channels --channel conda-forge minio-server || \
 		echo "The object store's tests will fail until minio is on the PATH." >&2
