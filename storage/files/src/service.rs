@@ -34,9 +34,12 @@ pub struct Target {
 #[derive(Clone)]
 pub struct Files(Arc<Shared>);
 
+/// A volume's id, and the label of a checkpoint.
+type SlotKey = (u64, Option<Label>);
+
 struct Shared {
     volumes: Volumes,
-    slots: Mutex<BTreeMap<(u64, Option<Label>), Weak<Slot>>>,
+    slots: Mutex<BTreeMap<SlotKey, Weak<Slot>>>,
 }
 
 /// Kept alive by its users and by the task that tends it.

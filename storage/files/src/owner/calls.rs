@@ -29,6 +29,11 @@ impl Owner {
                 return Ok(success(self.join(ticket, after, join).await?, plain));
             }
             Ask::Join(_) => return Err(FilesError::ReadOnly),
+            Ask::Watch(_) if self.session(&ticket).is_err() => {
+                // The session may have begun on a host that has taken the volume from this one.
+                self.volume.verify_claim().await?;
+                return Err(FilesError::Fenced);
+            }
             ask => (self.session(&ticket)?, ask),
         };
         if !may_write && !session.record.read_only {

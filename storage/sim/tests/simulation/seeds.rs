@@ -95,6 +95,11 @@ fn a_file_seed_repeats_step_for_step() {
 }
 
 #[test]
+fn a_deposed_owner_does_not_tell_a_new_mount_that_it_is_fenced() {
+    run_seed(Mode::ClusterFiles, 2161).unwrap();
+}
+
+#[test]
 fn a_deposed_reclaimer_whose_roots_are_reclaimed_counts_again() {
     run_seed(Mode::Cluster, 4123).unwrap();
 }
