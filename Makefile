@@ -18,9 +18,10 @@ endif
 # Debian has no MinIO, so the tests take conda-forge's unless one is installed.
 MINIO_PREFIX := $(CACHE)/minio
 SUITES_PREFIX := $(CACHE)/suites
-export PATH := $(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
+S3_CLIENTS_PREFIX := $(CACHE)/s3-clients
+export PATH := $(S3_CLIENTS_PREFIX)/links:$(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
 
-.PHONY: build test lint bench soak demo cluster setup setup-build
+.PHONY: build test lint bench soak s3s-e2e demo cluster setup setup-build setup-s3-clients
 .NOTPARALLEL:
 
 build: setup-build
@@ -29,7 +30,9 @@ build: setup-build
 test: setup
 	cargo test --release --locked --workspace
 
-lint: setup-build
+lint: setup-build setup-s3-clients
+	ruff check --no-cache tests/s3
+	ruff format --no-cache --check tests/s3
 	cargo fmt --all --check
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
 
@@ -38,9 +41,15 @@ bench: setup
 
 soak: setup
 	cargo run --release --locked -p coppice-sim -- --seeds 10000
+	COPPICE_OBJECT_SEEDS=2000 cargo test --release --locked --workspace --test simulation objects::seeded
 	COPPICE_POWER_CUTS=200 cargo test --release --locked --test e2e power_cut
 	COPPICE_FSX_OPERATIONS=1000000 COPPICE_CONTENTION_SECONDS=60 COPPICE_MOUNT_SEEDS=10 \
 		cargo test --release --locked --test e2e -- fsx never_deadlock mounts::model
+
+# Apart from `make test`, because it compiles an AWS SDK of its own.
+s3s-e2e: build
+	command -v s3s-e2e || cargo install --quiet --debug --locked --root "$(SUITES_PREFIX)" s3s-e2e@0.14.1
+	scripts/s3s-e2e "$${CARGO_TARGET_DIR:-target}/release/coppice"
 
 demo: build
 	scripts/install-packages demo
@@ -51,13 +60,17 @@ cluster: build
 	scripts/cluster "$${CARGO_TARGET_DIR:-target}/release/coppice"
 
 # What the tests, the benchmark and the demo need.
-setup: setup-build
+setup: setup-build setup-s3-clients
 	scripts/install-packages tests
 	command -v pjdfstest && command -v fsx || cargo install --quiet --debug --locked \
 		--root "$(SUITES_PREFIX)" pjdfstest@0.2.2 fsx@0.3.2
 	command -v minio || micromamba create --quiet --yes --prefix "$(MINIO_PREFIX)" \
 		--override-channels --channel conda-forge minio-server || \
 		echo "The object store's tests will fail until minio is on the PATH." >&2
+
+setup-s3-clients:
+	scripts/install-s3-clients "$(S3_CLIENTS_PREFIX)" || \
+		echo "The S3 tests need aws, rclone, s5cmd, ruff, and a Python with boto3 as s3-python." >&2
 
 setup-build:
 	scripts/install-packages build

@@ -20,7 +20,7 @@ use crate::text::{self, Headers};
 use crate::{Response, Result, upload, xml};
 
 /// How often a long transfer looks whether its token has been revoked.
-const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
+pub const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Call {
     pub context: Arc<Context>,

@@ -19,7 +19,7 @@ pub const CONTENT_HEADERS: [&str; 6] = [
     "content-type",
     "expires",
 ];
-const METADATA_PREFIX: &str = "x-amz-meta-";
+pub const METADATA_PREFIX: &str = "x-amz-meta-";
 const METADATA_BYTES_MAX: usize = 2048;
 const HEADER_BYTES_MAX: usize = 8192;
 const OTHER_STORAGE_CLASSES: &str = "REDUCED_REDUNDANCY STANDARD_IA ONEZONE_IA INTELLIGENT_TIERING \

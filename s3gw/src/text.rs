@@ -14,6 +14,8 @@ use crate::error::{invalid_argument, of_object};
 
 /// The end of the year 9999. A mount can give a file any time.
 const NANOS_MAX: i128 = 253_402_300_799_000_000_000;
+/// With its wrapping, a word then has at most 75 characters.
+const ENCODED_WORD_BYTES_MAX: usize = 45;
 
 fn format(time: Time, format: TimestampFormat) -> String {
     let time = OffsetDateTime::from_unix_timestamp_nanos(time.0.clamp(0, NANOS_MAX));
@@ -94,6 +96,20 @@ pub fn base64(bytes: &[u8]) -> String {
 
 pub fn parse_base64(text: &str) -> Option<Vec<u8>> {
     STANDARD.decode_to_vec(text).ok()
+}
+
+/// User metadata as S3 returns it: in the encoded words of RFC 2047, unless it is ASCII.
+pub fn metadata(mut value: &str) -> String {
+    if value.is_ascii() {
+        return value.to_owned();
+    }
+    let mut words = Vec::new();
+    while !value.is_empty() {
+        let (word, rest) = value.split_at(value.floor_char_boundary(ENCODED_WORD_BYTES_MAX));
+        words.push(format!("=?UTF-8?B?{}?=", base64(word.as_bytes())));
+        value = rest;
+    }
+    words.join(" ")
 }
 
 /// All but the slashes.

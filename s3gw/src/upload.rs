@@ -9,13 +9,13 @@ use coppice_runtime::{Budget, Reservation};
 use futures::StreamExt;
 use s3s::{Body, S3Error, StdError};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::Result;
-use crate::call::{Bucket, Call};
+use crate::call::{Bucket, CONFIRMATION_INTERVAL, Call};
 use crate::checksum::{self, Claims, Digests, Hasher};
 use crate::download::Lease;
-use crate::error::fault;
+use crate::error::{fault, not_implemented, of_access};
 use crate::text::{self, Headers};
 
 /// Of one request.
@@ -68,12 +68,15 @@ pub async fn next_piece(body: &mut Body) -> Result<Option<Bytes>> {
 pub async fn whole_body(call: &mut Call, has_own_checksum: bool) -> Result<Vec<u8>> {
     let claims =
         if has_own_checksum { Claims::of(&call.headers) } else { Claims::of_md5(&call.headers) }?;
-    let mut bytes = Vec::new();
+    let (mut bytes, start) = (Vec::new(), Instant::now());
     while let Some(piece) = next_piece(&mut call.body).await? {
         if bytes.len() + piece.len() > XML_BYTES_MAX {
             return Err(fault(400, "MaxMessageLengthExceeded", "a request's XML may take 4 MiB"));
         }
         bytes.extend_from_slice(&piece);
+    }
+    if start.elapsed() >= CONFIRMATION_INTERVAL {
+        call.context.tokens.confirm(&call.grant).await.map_err(of_access)?;
     }
     let mut hasher = Hasher::new(claims.algorithm.unwrap_or(checksum::DEFAULT));
     hasher.update(&bytes);
@@ -213,7 +216,7 @@ pub async fn receive(
     if !is_chunked
         && call.headers.text("x-amz-content-sha256").is_some_and(|it| it.starts_with("STREAMING-"))
     {
-        return Err(crate::error::not_implemented("chunked bodies with this kind of signature"));
+        return Err(not_implemented("chunked bodies with this kind of signature"));
     }
     let mut sink = Sink::new(bucket, call.key(), algorithm, length).await?;
     while let Some(piece) = next_piece(&mut call.body).await? {

@@ -17,6 +17,7 @@ mod mounts;
 mod nbd_clients;
 mod power_cut;
 mod roots;
+mod s3;
 mod serve;
 mod space;
 mod tcp;

@@ -11,6 +11,7 @@ mod host;
 mod keeper;
 mod mount;
 mod nbd;
+mod s3;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -25,6 +26,7 @@ pub use mount::LoopMount;
 pub use nbd::{Nbd, NbdCommand};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+pub use s3::{S3_ARGUMENT, S3Access, S3Client};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_coppice");
 /// Reached only by a hang, however loaded the machine is.

@@ -24,7 +24,12 @@ impl Minio {
     pub const BUCKET: &str = "bucket";
 
     pub fn start() -> io::Result<Self> {
-        let (address, directory) = (unused_address()?, TempDir::new()?);
+        Self::start_in(&std::env::temp_dir())
+    }
+
+    /// With its data somewhere under `parent`.
+    pub fn start_in(parent: &std::path::Path) -> io::Result<Self> {
+        let (address, directory) = (unused_address()?, TempDir::new_in(parent)?);
         fs::create_dir_all(directory.path().join("data").join(Self::BUCKET))?;
         let mut command = Command::new("minio");
         command.current_dir(&directory).env("HOME", directory.path());

@@ -8,7 +8,7 @@ use hyper::{HeaderMap, StatusCode};
 use s3s::dto::Range;
 
 use crate::call::{Bucket, Call, empty};
-use crate::details::{CONTENT_HEADERS, hold_name, mode_name};
+use crate::details::{CONTENT_HEADERS, METADATA_PREFIX, hold_name, mode_name};
 use crate::download::Download;
 use crate::error::{invalid_argument, invalid_request, of_object};
 use crate::text::{self, Headers};
@@ -109,7 +109,10 @@ pub async fn object(call: &Call, bucket: &Bucket, reads: bool) -> Result<Respons
         if let Ok(name) = HeaderName::try_from(name)
             && (is_wanted || name == "cache-control" || name == "expires")
         {
-            headers.set(name, value);
+            match name.as_str().starts_with(METADATA_PREFIX) {
+                true => headers.set(name, text::metadata(value)),
+                false => headers.set(name, value),
+            }
         }
     }
     if !is_wanted {

@@ -164,6 +164,8 @@ impl Editor<'_> {
         if let Some((body, object)) = new.body.zip(object) {
             draft.remove(orphan_key(body));
             record::put(&mut draft, body, 0, &object);
+            // The file must keep this ETag too, which a change of its mode would otherwise alter.
+            new.shown.into_iter().for_each(|(file, at)| record::put(&mut draft, file, at, &object));
         }
         // A file that is moved away and back again has the id that it had before.
         if entry(&draft, path.key, id).await?.is_some() {

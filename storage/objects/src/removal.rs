@@ -55,8 +55,8 @@ impl Editor<'_> {
 
     /// If it is the latest, the path comes to show the one before.
     pub async fn delete_version(&mut self, path: &Path<'_>, version: &Version) -> Result<()> {
+        self.catch_up(path).await?;
         let (doomed, heir) = if version.is_latest {
-            self.catch_up(path).await?;
             let mut newest = history::entries(&self.tree, path.key, u64::MAX, 2).await?.into_iter();
             (newest.next(), newest.next().filter(|heir| heir.body.is_some()))
         } else {

@@ -9,6 +9,7 @@ mod damage;
 mod files;
 mod formats;
 mod memory;
+mod objects;
 mod recovery;
 mod rig;
 mod seeds;
