@@ -5,15 +5,21 @@ use coppice_engine::Engine;
 use coppice_posix::{Operation, ROOT, Site};
 use tokio::time::Instant;
 
-use super::{PATIENCE, Story};
+use super::{PATIENCE, Stage, Story};
 
 /// The root with its attributes, and a few sessions.
 const EMPTY_BYTES_MAX: u64 = 8 << 10;
 
 impl Story<'_> {
     pub(super) async fn audit_end(&self) {
-        let report = self.insist("fsck", Engine::fsck).await;
-        assert_eq!(report.problems, [], "fsck finds problems");
+        let began = Instant::now();
+        while let problems @ [_, ..] = &self.insist("fsck", Engine::fsck).await.problems[..] {
+            // In a cluster a replica that the storm has left short takes a while to be replaced.
+            let may_heal = matches!(self.stage, Stage::Cluster(_)) && began.elapsed() < PATIENCE;
+            let is_harmless = problems.iter().all(|problem| problem.holders.is_empty());
+            assert!(may_heal && is_harmless, "fsck finds {problems:?}");
+            self.pause(5000).await;
+        }
         for found in self.insist("list", Engine::list).await {
             if found.reference.label.is_some() {
                 self.insist("delete", async |engine| engine.delete(&found.reference, false).await)
