@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use coppice_mount::{Kernel, Stale, Trust};
 use coppice_posix::{Inode, Site};
 use coppice_volume::keyed::Blob;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use fuser::Notifier;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -40,6 +40,8 @@ pub struct Caches {
 struct Held {
     nodes: HashMap<u64, Node>,
     names: Names,
+    /// During a recall, the only names that may still have a timeout.
+    expiring: Option<HashSet<(u64, Blob)>>,
     /// Unnamed files that are being made, and are open before their number is known.
     creations: usize,
     /// The last orphans that the owner was allowed to drop, each list in order.
@@ -96,6 +98,7 @@ impl Caches {
         let trust = trust();
         if let Some(site) = site.filter(|_| !trust.names.is_zero() && held.names.has_room()) {
             held.names.add(site.directory, site.name.clone());
+            held.expiring = None;
             timeouts.1 = trust.names;
         }
         if let Some(inode) = inode {
@@ -111,9 +114,15 @@ impl Caches {
 
     /// The kernel moves a name with its timeout.
     pub fn renamed(&self, sites: [Site; 2]) {
-        let names = &mut self.held.lock().names;
-        names.has_room();
-        sites.into_iter().for_each(|site| names.add(site.directory, site.name));
+        let (held, sites) = (&mut *self.held.lock(), sites.map(|site| (site.directory, site.name)));
+        if let Some(expiring) = &mut held.expiring {
+            if !sites.iter().any(|site| expiring.contains(site)) {
+                return;
+            }
+            expiring.extend(sites.clone());
+        }
+        held.names.has_room();
+        sites.into_iter().for_each(|(directory, name)| held.names.add(directory, name));
     }
 
     pub fn forget(&self, inode: u64, lookups: u64) {
@@ -170,7 +179,15 @@ impl Caches {
 
     /// Expiring a name waits for the lock on its directory.
     async fn expire(&self, directories: Option<&[u64]>) -> bool {
-        let names = Arc::new(self.held.lock().names.take(directories));
+        let names = {
+            let held = &mut *self.held.lock();
+            let names = held.names.take(directories);
+            let each = names
+                .iter()
+                .flat_map(|(directory, names)| names.iter().map(|name| (*directory, name.clone())));
+            held.expiring = directories.is_none().then(|| each.collect());
+            Arc::new(names)
+        };
         let Some(kernel) = self.kernel.get().filter(|_| !names.is_empty()).cloned() else {
             return false;
         };

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use coppice_mount::{Kernel, Stale};
 use coppice_posix::{AttributeChange, NewInode, Operation, Outcome, Site, query};
 use fuser::{Errno, FallocateFlags, FileHandle, FopenFlags, OpenFlags, WriteFlags};
 
@@ -18,7 +19,10 @@ impl FileSystem {
     fn handle(&self, inode: u64, OpenFlags(flags): OpenFlags) -> Opened {
         let mut how = FopenFlags::FOPEN_KEEP_CACHE;
         // Through the cache the kernel splits an append at a page's end, and copies all once more.
-        if flags & libc::O_ACCMODE == libc::O_WRONLY || flags & libc::O_APPEND != 0 {
+        let only_writes = flags & libc::O_ACCMODE == libc::O_WRONLY;
+        if only_writes && self.direct_writes_drop_pages.load(Ordering::Relaxed)
+            || flags & libc::O_APPEND != 0
+        {
             how |= FopenFlags::FOPEN_DIRECT_IO;
         }
         // Closing matters only to locks, and a request for each close would halve the speed of a search.
@@ -83,7 +87,8 @@ impl FileSystem {
         how: WriteFlags,
         OpenFlags(flags): OpenFlags,
     ) -> Answer<u32> {
-        self.caches.used(inode, flags & libc::O_ACCMODE != libc::O_WRONLY);
+        let is_old_kernel = !self.direct_writes_drop_pages.load(Ordering::Relaxed);
+        self.caches.used(inode, is_old_kernel || flags & libc::O_ACCMODE != libc::O_WRONLY);
         let is_of_page = how.contains(WriteFlags::FUSE_WRITE_CACHE);
         // The kernel's idea of the end may be another mount's append behind.
         let offset = (is_of_page || flags & libc::O_APPEND == 0).then_some(offset);
@@ -92,6 +97,9 @@ impl FileSystem {
         self.session
             .operate(Operation::Write { inode, offset, length, clears_set_id }, data)
             .await?;
+        if is_old_kernel && offset.is_none() {
+            self.caches.invalidate(Stale::Inodes(vec![inode])).await;
+        }
         // The kernel sends no fsync after a write that bypasses its cache.
         if flags & libc::O_DSYNC != 0 && !is_of_page {
             self.session.sync().await?;

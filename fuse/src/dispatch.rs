@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use fuser::*;
 use crate::contents::Opened;
 use crate::directories::Entry;
 use crate::locks::{WHOLE_FILE, lock};
-use crate::requests::Requests;
+use crate::requests::{Kind, Requests};
 use crate::translate::{Fault, file_kind};
 use crate::{CONTROL_ATTRIBUTE, FileSystem};
 
@@ -29,10 +30,11 @@ const INODES: u64 = 1 << 40;
 
 /// Runs `$work` with the file system as `$fs`, and on success answers with `$answer`.
 macro_rules! serve {
-    ($self:ident, $request:ident, $reply:ident, |$fs:ident| $work:expr, |$value:pat_param| $answer:expr) => {{
+    ($self:ident, $kind:ident, $request:ident, $reply:ident, |$fs:ident| $work:expr, |$value:pat_param| $answer:expr) => {{
         let $fs = $self.file_system.clone();
         $self.requests.run(
             $request.request_id(),
+            Kind::$kind,
             async move { Ok($work) },
             move |done| match done {
                 Ok($value) => $answer,
@@ -94,17 +96,17 @@ impl Dispatcher {
     }
 
     fn make(&self, request: &Request, operation: Operation, reply: ReplyEntry) {
-        serve!(self, request, reply, |fs| fs.make(operation).await?, |entry| send_entry(
+        serve!(self, Change, request, reply, |fs| fs.make(operation).await?, |entry| send_entry(
             reply, entry
         ));
     }
 
     fn operate(&self, request: &Request, operation: Operation, reply: ReplyEmpty) {
-        serve!(self, request, reply, |fs| fs.operate(operation).await?, |_| reply.ok());
+        serve!(self, Change, request, reply, |fs| fs.operate(operation).await?, |_| reply.ok());
     }
 
     fn sync(&self, request: &Request, reply: ReplyEmpty) {
-        serve!(self, request, reply, |fs| fs.session.sync().await?, |()| reply.ok());
+        serve!(self, Read, request, reply, |fs| fs.session.sync().await?, |()| reply.ok());
     }
 
     fn lock(
@@ -118,9 +120,14 @@ impl Dispatcher {
     ) {
         let (inode, interrupt) =
             (self.inode(node), waits.then(|| self.requests.interrupt_of(request.request_id())));
-        serve!(self, request, reply, |fs| fs.lock(inode, handle, lock, interrupt).await?, |()| {
-            reply.ok()
-        });
+        serve!(
+            self,
+            Change,
+            request,
+            reply,
+            |fs| fs.lock(inode, handle, lock, interrupt).await?,
+            |()| { reply.ok() }
+        );
     }
 }
 
@@ -141,6 +148,9 @@ impl Filesystem for Dispatcher {
             | InitFlags::FUSE_HANDLE_KILLPRIV_V2
             | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP
             | InitFlags::FUSE_HAS_SYNCFS;
+        // It came with Linux 6.6, as did dropping the pages that a direct write covers.
+        let is_recent = config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
+        self.file_system.direct_writes_drop_pages.store(is_recent, Ordering::Relaxed);
         let added = config.add_capabilities(needed | welcome & config.capabilities());
         added.map_err(|lacking| io::Error::other(format!("the kernel lacks {lacking:?}")))?;
         // Both are within what fuser allows.
@@ -155,7 +165,7 @@ impl Filesystem for Dispatcher {
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let site = self.site(parent, name);
-        serve!(self, request, reply, |fs| fs.look_up(site).await?, |entry| send_entry(
+        serve!(self, Read, request, reply, |fs| fs.look_up(site).await?, |entry| send_entry(
             reply, entry
         ));
     }
@@ -173,7 +183,7 @@ impl Filesystem for Dispatcher {
 
     fn getattr(&self, request: &Request, node: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| fs.attributes(inode).await?, |(time, found)| reply
+        serve!(self, Read, request, reply, |fs| fs.attributes(inode).await?, |(time, found)| reply
             .attr(&time, &found));
     }
 
@@ -198,6 +208,7 @@ impl Filesystem for Dispatcher {
         let operation = Operation::SetAttributes { inode, change };
         serve!(
             self,
+            Change,
             request,
             reply,
             |fs| {
@@ -210,8 +221,14 @@ impl Filesystem for Dispatcher {
 
     fn readlink(&self, request: &Request, node: INodeNo, reply: ReplyData) {
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| query::target(&fs.session, inode).await?, |target| reply
-            .data(&target));
+        serve!(
+            self,
+            Read,
+            request,
+            reply,
+            |fs| query::target(&fs.session, inode).await?,
+            |target| reply.data(&target)
+        );
     }
 
     fn mknod(
@@ -316,6 +333,7 @@ impl Filesystem for Dispatcher {
         let operation = Operation::Rename { from: from.clone(), to: to.clone(), mode };
         serve!(
             self,
+            Change,
             request,
             reply,
             |fs| fs.operate(operation).await.map(|_| fs.caches.renamed([from, to]))?,
@@ -336,12 +354,14 @@ impl Filesystem for Dispatcher {
             return reply.error(Errno::ENOSYS);
         }
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| fs.open(inode, flags, clears_set_id).await?, |(
-            handle,
-            how,
-        )| {
-            reply.opened(handle, how)
-        });
+        serve!(
+            self,
+            Change,
+            request,
+            reply,
+            |fs| fs.open(inode, flags, clears_set_id).await?,
+            |(handle, how)| { reply.opened(handle, how) }
+        );
     }
 
     fn create(
@@ -360,6 +380,7 @@ impl Filesystem for Dispatcher {
         let (site, new) = (self.site(parent, name), new_inode(FileKind::File, mode, owner));
         serve!(
             self,
+            Change,
             request,
             reply,
             |fs| fs.create(site.directory, Some(site), new, flags).await?,
@@ -380,9 +401,14 @@ impl Filesystem for Dispatcher {
         reply: ReplyCreate,
     ) {
         let (directory, new) = (self.inode(parent), new_inode(FileKind::File, mode, owner));
-        serve!(self, request, reply, |fs| fs.create(directory, None, new, flags).await?, |made| {
-            send_created(reply, made)
-        });
+        serve!(
+            self,
+            Change,
+            request,
+            reply,
+            |fs| fs.create(directory, None, new, flags).await?,
+            |made| { send_created(reply, made) }
+        );
     }
 
     fn read(
@@ -397,7 +423,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyData,
     ) {
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| fs.read(inode, offset, length).await?, |parts| {
+        serve!(self, Read, request, reply, |fs| fs.read(inode, offset, length).await?, |parts| {
             match &parts[..] {
                 [] | [_] | [_, _] => reply
                     .data_vectored(&Vec::from_iter(parts.iter().map(|part| IoSlice::new(part)))),
@@ -422,6 +448,7 @@ impl Filesystem for Dispatcher {
         let (inode, data) = (self.inode(node), Bytes::copy_from_slice(data));
         serve!(
             self,
+            Change,
             request,
             reply,
             |fs| fs.write(inode, offset, data, how, flags).await?,
@@ -441,7 +468,7 @@ impl Filesystem for Dispatcher {
             return reply.error(Errno::ENOSYS);
         }
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| fs.flush(inode, owner).await?, |()| reply.ok());
+        serve!(self, Close, request, reply, |fs| fs.flush(inode, owner).await?, |()| reply.ok());
     }
 
     fn release(
@@ -455,7 +482,7 @@ impl Filesystem for Dispatcher {
         reply: ReplyEmpty,
     ) {
         let inode = self.inode(node);
-        serve!(self, request, reply, |fs| fs.release(inode, handle).await?, |()| reply.ok());
+        serve!(self, Close, request, reply, |fs| fs.release(inode, handle).await?, |()| reply.ok());
     }
 
     fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -487,6 +514,7 @@ impl Filesystem for Dispatcher {
             (self.inode(node), reply.remaining_capacity(), self.file_system.clone());
         serve!(
             self,
+            Read,
             request,
             reply,
             |fs| fs.list_with_inodes(inode, offset, room).await?,
@@ -495,7 +523,7 @@ impl Filesystem for Dispatcher {
     }
 
     fn statfs(&self, request: &Request, _: INodeNo, reply: ReplyStatfs) {
-        serve!(self, request, reply, |fs| fs.session.space().await?, |space| {
+        serve!(self, Read, request, reply, |fs| fs.session.space().await?, |space| {
             let [used, spare] =
                 [space.used_bytes, space.spare_bytes].map(|bytes| bytes / u64::from(BLOCK_BYTES));
             reply.statfs(
@@ -552,21 +580,33 @@ impl Filesystem for Dispatcher {
             return send_xattr(reply, size, self.file_system.options.control.as_bytes());
         }
         let (inode, name) = (self.inode(node), name.as_bytes().into());
-        serve!(self, request, reply, |fs| query::xattr(&fs.session, inode, name).await?, |value| {
-            send_xattr(reply, size, &value)
-        });
+        serve!(
+            self,
+            Read,
+            request,
+            reply,
+            |fs| query::xattr(&fs.session, inode, name).await?,
+            |value| { send_xattr(reply, size, &value) }
+        );
     }
 
     fn listxattr(&self, request: &Request, node: INodeNo, size: u32, reply: ReplyXattr) {
         let (inode, is_root) = (self.inode(node), request.uid() == Some(0));
-        serve!(self, request, reply, |fs| query::xattr_names(&fs.session, inode).await?, |names| {
-            let shown = names.iter().filter(|name| is_root || !name.starts_with(b"trusted."));
-            send_xattr(
-                reply,
-                size,
-                &Vec::from_iter(shown.flat_map(|name| name.iter().copied().chain([0]))),
-            )
-        });
+        serve!(
+            self,
+            Read,
+            request,
+            reply,
+            |fs| query::xattr_names(&fs.session, inode).await?,
+            |names| {
+                let shown = names.iter().filter(|name| is_root || !name.starts_with(b"trusted."));
+                send_xattr(
+                    reply,
+                    size,
+                    &Vec::from_iter(shown.flat_map(|name| name.iter().copied().chain([0]))),
+                )
+            }
+        );
     }
 
     fn getlk(
@@ -582,7 +622,7 @@ impl Filesystem for Dispatcher {
     ) {
         let (inode, lock) =
             (self.inode(node), lock(LockFamily::Fcntl, owner, (first, last), kind, 0));
-        serve!(self, request, reply, |fs| fs.obstacle(inode, lock).await?, |(
+        serve!(self, Read, request, reply, |fs| fs.obstacle(inode, lock).await?, |(
             first,
             last,
             kind,
@@ -648,6 +688,7 @@ impl Filesystem for Dispatcher {
         let (inode, clears) = (self.inode(node), clears_set_id(request));
         serve!(
             self,
+            Change,
             request,
             reply,
             |fs| fs.allocate(inode, offset, length, mode, clears).await?,
@@ -667,6 +708,7 @@ impl Filesystem for Dispatcher {
         let (inode, wants_hole) = (self.inode(node), whence == Whence::Hole);
         serve!(
             self,
+            Read,
             request,
             reply,
             |fs| query::seek(&fs.session, inode, offset, wants_hole)
@@ -691,7 +733,13 @@ impl Filesystem for Dispatcher {
     ) {
         let (from, to, clears) =
             ((self.inode(from), start), (self.inode(to), offset), clears_set_id(request));
-        serve!(self, request, reply, |fs| fs.copy(from, to, length, clears).await?, |count| reply
-            .copied(count));
+        serve!(
+            self,
+            Change,
+            request,
+            reply,
+            |fs| fs.copy(from, to, length, clears).await?,
+            |count| reply.copied(count)
+        );
     }
 }

@@ -19,6 +19,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use coppice_mount::{MountError, Session, Stamp, Trust};
 use coppice_posix::{FileKind, ROOT, query};
@@ -76,6 +77,7 @@ struct FileSystem {
     caches: Arc<Caches>,
     numbering: Numbering,
     options: Options,
+    direct_writes_drop_pages: AtomicBool,
     is_in_guest: bool,
 }
 
@@ -101,7 +103,14 @@ impl FileSystem {
         };
         caches.keep_root(root);
         let numbering = Numbering::new(root, is_in_guest);
-        Ok(Arc::new(Self { session, caches, numbering, options, is_in_guest }))
+        Ok(Arc::new(Self {
+            direct_writes_drop_pages: false.into(),
+            session,
+            caches,
+            numbering,
+            options,
+            is_in_guest,
+        }))
     }
 
     /// A guest's kernel may keep nothing that can change: it hears of changes late, and its clock

@@ -30,16 +30,21 @@ impl Holders {
         self.0.contains_key(&inode)
     }
 
-    fn add(&mut self, inode: u64, holder: Holder) {
+    /// Returns whether it is new.
+    fn add(&mut self, inode: u64, holder: Holder) -> bool {
         let holders = self.0.entry(inode).or_default();
-        if !holders.contains(&holder) {
-            holders.push(holder);
-        }
+        let is_new = !holders.contains(&holder);
+        holders.extend(is_new.then_some(holder));
+        is_new
     }
 
+    /// Those of the chosen whose owner has locked through no other open file.
     fn take(&mut self, inode: u64, is_chosen: impl Fn(&Holder) -> bool) -> Vec<Holder> {
         let Some(holders) = self.0.get_mut(&inode) else { return Vec::new() };
-        let taken = holders.extract_if(.., |holder| is_chosen(holder)).collect();
+        let mut taken: Vec<_> = holders.extract_if(.., |holder| is_chosen(holder)).collect();
+        taken.retain(|gone| {
+            holders.iter().all(|left| (left.owner, left.family) != (gone.owner, gone.family))
+        });
         if holders.is_empty() {
             self.0.remove(&inode);
         }
@@ -79,16 +84,28 @@ impl FileSystem {
         interrupt: Option<Interrupt>,
     ) -> Answer<()> {
         let (owner, family) = (lock.holder, lock.family);
-        if lock.kind != LockKind::Release {
-            self.caches.holders.lock().add(inode, Holder { owner, family, handle });
-        } else if lock.bytes == (WHOLE_FILE.0..WHOLE_FILE.1 + 1) {
-            self.caches
-                .holders
-                .lock()
-                .take(inode, |holder| (holder.owner, holder.family) == (owner, family));
+        let holder = Holder { owner, family, handle };
+        if lock.kind == LockKind::Release {
+            if lock.bytes == (WHOLE_FILE.0..WHOLE_FILE.1 + 1) {
+                self.caches
+                    .holders
+                    .lock()
+                    .take(inode, |other| (other.owner, other.family) == (owner, family));
+            }
+            return Ok(self.set_lock(inode, lock).await?);
         }
         loop {
-            match (self.set_lock(inode, lock.clone()).await, &interrupt) {
+            // Before, so that a close cannot miss it; and after, as another thread may have taken it off.
+            let is_new = self.caches.holders.lock().add(inode, holder);
+            let set = self.set_lock(inode, lock.clone()).await;
+            match &set {
+                Err(MountError::Refused(_)) if is_new => {
+                    drop(self.caches.holders.lock().take(inode, |other| *other == holder))
+                }
+                Err(MountError::Refused(_)) => {}
+                _ => drop(self.caches.holders.lock().add(inode, holder)),
+            }
+            match (set, &interrupt) {
                 (Err(MountError::Refused(Refusal::Locked)), Some(interrupt)) => {
                     if family == LockFamily::Flock {
                         // As Linux does. Two who both convert a shared lock would wait for ever.
@@ -100,8 +117,6 @@ impl FileSystem {
                         () = interrupt.came() => return Err(Fault(Errno::EINTR)),
                         waited = self.session.await_lock(inode, lock.clone()) => waited?,
                     }
-                    // Another thread's close may have taken the holder off meanwhile.
-                    self.caches.holders.lock().add(inode, Holder { owner, family, handle });
                 }
                 (set, _) => return Ok(set?),
             }

@@ -29,6 +29,18 @@ pub struct Requests {
     pub device: Arc<OnceLock<OwnedFd>>,
 }
 
+/// What a signal does to a request while the host is out of reach. Programs repeat a call that
+/// gives EINTR, so such a call must have had no effect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// It can be dropped at any moment.
+    Read,
+    /// It can be dropped only before it has begun.
+    Change,
+    /// Nobody would repeat it.
+    Close,
+}
+
 /// Tells a request that its process has had a signal.
 pub struct Interrupt {
     id: u64,
@@ -45,10 +57,21 @@ impl Interrupt {
     }
 
     /// Programs do not expect EINTR of a disk, so only a request to a lost host gives up.
-    async fn came_in_outage(&self, session: &Session) {
-        self.came().await;
-        while !session.is_offline() {
-            tokio::time::sleep(OFFLINE_POLL_INTERVAL).await;
+    async fn unless_in_outage<T>(
+        &self,
+        session: &Session,
+        work: impl Future<Output = Answer<T>>,
+    ) -> Answer<T> {
+        let came_in_outage = async {
+            self.came().await;
+            while !session.is_offline() {
+                tokio::time::sleep(OFFLINE_POLL_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = work => answer,
+            () = came_in_outage => Err(Fault(Errno::EINTR)),
         }
     }
 }
@@ -83,25 +106,30 @@ impl Requests {
     pub fn run<T: Send + 'static>(
         &self,
         id: RequestId,
+        kind: Kind,
         work: impl Future<Output = Answer<T>> + Send + 'static,
         reply: impl FnOnce(Result<T, Errno>) + Send + 'static,
     ) {
         let (_context, mut work) = (self.runtime.enter(), Box::pin(work));
-        if let Some(answer) = work.as_mut().now_or_never() {
+        let is_held_back = kind == Kind::Change && self.session.is_offline();
+        if !is_held_back && let Some(answer) = work.as_mut().now_or_never() {
             reply(answer.map_err(|Fault(errno)| errno));
             return self.await_next();
         }
         let (interrupt, session) = (self.interrupt_of(id), self.session.clone());
         self.runtime.spawn(async move {
-            tokio::select! {
-                biased;
-                answer = &mut work => reply(answer.map_err(|Fault(errno)| errno)),
-                () = interrupt.came_in_outage(&session) => {
-                    reply(Err(Errno::EINTR));
-                    // What it has begun must not stay half done.
-                    _ = work.await;
+            let answer = async {
+                if is_held_back {
+                    interrupt
+                        .unless_in_outage(&session, async { Ok(session.until_online().await?) })
+                        .await?;
                 }
-            }
+                match kind {
+                    Kind::Read => interrupt.unless_in_outage(&session, work).await,
+                    Kind::Change | Kind::Close => work.await,
+                }
+            };
+            reply(answer.await.map_err(|Fault(errno)| errno));
         });
     }
 

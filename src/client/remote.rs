@@ -8,6 +8,7 @@ use std::time::Duration;
 use axum::body::Body;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::HeaderValue;
+use rustix::net::sockopt;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
@@ -50,6 +51,7 @@ pub struct Remote {
     name: String,
     port: u16,
     tls: Option<TlsConnector>,
+    silence_max: Option<Duration>,
     pub(super) authority: HeaderValue,
     pub(super) authorization: HeaderValue,
 }
@@ -74,10 +76,16 @@ impl Remote {
         Ok(Some(Self {
             name: host.trim_matches(['[', ']']).to_owned(),
             port,
+            silence_max: None,
             tls: is_secure.then(connector).transpose()?,
             authority: format!("{host}:{port}").try_into().map_err(|_| RemoteError::Url)?,
             authorization,
         }))
+    }
+
+    /// Its connections end when the network has acknowledged nothing for this long.
+    pub fn with_silence_max(self, silence_max: Duration) -> Self {
+        Self { silence_max: Some(silence_max), ..self }
     }
 
     /// Another host of the same cluster, at `HOST:PORT`. Plain text still stays on loopback.
@@ -96,6 +104,15 @@ impl Remote {
         let no_host = |error| RemoteError::NoHost(self.place(), error);
         let socket = TcpStream::connect((&*self.name, self.port)).await.map_err(no_host)?;
         socket.set_nodelay(true).map_err(no_host)?;
+        if let Some(silence_max) = self.silence_max {
+            let watch = || {
+                sockopt::set_socket_keepalive(&socket, true)?;
+                sockopt::set_tcp_keepidle(&socket, silence_max / 2)?;
+                sockopt::set_tcp_keepintvl(&socket, silence_max / 4)?;
+                sockopt::set_tcp_user_timeout(&socket, silence_max.as_millis() as u32)
+            };
+            watch().map_err(|errno| no_host(errno.into()))?;
+        }
         match &self.tls {
             Some(tls) => {
                 let name = ServerName::try_from(self.name.clone()).map_err(|_| RemoteError::Url)?;

@@ -1,6 +1,6 @@
 //! A mount's two connections to its host, made again whenever they break.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::time::Duration;
 
@@ -28,10 +28,9 @@ pub struct HostLink {
 
 struct Hosts {
     given: Address,
-    /// The cluster's other hosts, as the last one to answer named them.
-    others: Vec<Address>,
+    /// Whom to try next: the cluster's other hosts, as the last one to answer named them.
+    next: VecDeque<Address>,
     current: Address,
-    departures: usize,
     /// Ends the connections to the current host.
     left: CancellationToken,
 }
@@ -45,14 +44,12 @@ impl HostLink {
     /// Fails at once if the host refuses, or is not there.
     pub async fn connect(address: Address, reference: Reference) -> Result<Self, ClientError> {
         let left = CancellationToken::new();
-        let first = Connection::open(&address, &reference, left.clone()).await?;
-        let hosts = Hosts {
-            current: address.clone(),
-            given: address,
-            others: Vec::new(),
-            departures: 0,
-            left,
+        let address = match address {
+            Address::Remote(remote) => Address::Remote(remote.with_silence_max(SILENCE_MAX)),
+            local => local,
         };
+        let first = Connection::open(&address, &reference, left.clone()).await?;
+        let hosts = Hosts { current: address.clone(), given: address, next: VecDeque::new(), left };
         Ok(Self { reference, hosts: hosts.into(), lanes: [Some(first).into(), None.into()] })
     }
 
@@ -84,9 +81,8 @@ impl HostLink {
 
 impl Hosts {
     fn move_on(&mut self) {
-        self.departures += 1;
-        let next = self.others.get(self.departures % (self.others.len() + 1));
-        self.current = next.unwrap_or(&self.given).clone();
+        self.next.push_back(self.current.clone());
+        self.current = self.next.pop_front().unwrap_or_else(|| self.given.clone());
         std::mem::take(&mut self.left).cancel();
     }
 }
@@ -117,13 +113,12 @@ impl Link for HostLink {
         match reply.as_ref().map(|reply| reply.body.first()) {
             Ok(Some(others)) => {
                 let others = String::from_utf8_lossy(others);
-                hosts.others = others
+                let others = others
                     .split(' ')
                     .filter_map(|other| remote.sibling(other))
-                    .map(Address::Remote)
-                    .collect();
-                let current = hosts.current.clone();
-                hosts.others.push(current);
+                    .map(Address::Remote);
+                // It may be a name or a balancer that leads to none of those.
+                hosts.next = others.chain([hosts.given.clone()]).collect();
             }
             Ok(None) => {}
             Err(_) => hosts.move_on(),

@@ -181,6 +181,11 @@ impl Session {
         !self.0.state.lock().has_lease()
     }
 
+    /// Returns when there is a lease, or no more use in waiting for one.
+    pub async fn until_online(&self) -> Result<(), MountError> {
+        self.until(|state| state.has_lease().then_some(())).await
+    }
+
     pub fn failure(&self) -> Option<MountError> {
         self.0.state.lock().failure.clone()
     }
@@ -266,7 +271,7 @@ impl Session {
                 sleep(RETRY_PAUSE).await
             }
         }
-        self.until(|state| state.has_lease().then_some(())).await
+        self.until_online().await
     }
 
     /// Asks the owner something that changes nothing, once it has all that was answered here.

@@ -1,6 +1,7 @@
 //! Renewing the lease, and carrying out the owner's orders.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use coppice_files::protocol::{Ask, Failure, Orders, Watch};
 use coppice_posix::layout::VOLUME;
@@ -9,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::session::{RETRY_PAUSE, join};
 use crate::{Kernel, MountError, Session, Stale};
 
+const INVALIDATION_TIME_MIN: Duration = Duration::from_millis(100);
 const WRITES_LOST: &str = "writes that had returned but were not synced may be lost, after a power cut or a disk fault on the host";
 
 impl Session {
@@ -88,7 +90,9 @@ impl Session {
             (state.is_delegated, state.is_recalled) = (false, false);
         }
         if let Some(stale) = stale {
-            kernel.invalidate(stale).await;
+            // A reader's names wait for a lookup, which may be waiting for the next watch.
+            let deadline = old_lease.max(Instant::now() + INVALIDATION_TIME_MIN);
+            _ = timeout_at(deadline, kernel.invalidate(stale)).await;
         }
         // In this order: what was done to an orphan before its release must arrive before its end.
         let mut held = self.0.state.lock().births.among(&orders.orphans);

@@ -107,6 +107,28 @@ put('a/reply', b'back'); assert get('b/reply') == b'back'
 }
 
 #[test]
+fn a_write_that_is_interrupted_in_an_outage_has_no_effect() {
+    let mut host = Host::start();
+    let _mount = host.mounted(["a"]);
+    let opened = "file = os.open('a/log', os.O_WRONLY | os.O_APPEND | os.O_CREAT)";
+    let program = Paused::start(&host, &format!("{opened}; pause()
+time.sleep(10)
+# Python repeats the call after each signal.
+signal.signal(signal.SIGALRM, lambda *_: put('interrupted', b'')); signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+os.write(file, b'once'); signal.setitimer(signal.ITIMER_REAL, 0); os.fsync(file)
+assert get('a/log') == b'once'
+"));
+    host.kill();
+    std::thread::scope(|scope| {
+        scope.spawn(|| program.finish());
+        crate::support::wait_until("the write is interrupted", || {
+            host.path("interrupted").exists()
+        });
+        host.restart();
+    });
+}
+
+#[test]
 fn a_mount_that_is_told_to_stop_makes_all_durable() {
     let mut host = Host::start();
     let [mut mount] = host.mounted(["a"]);

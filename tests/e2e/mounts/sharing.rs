@@ -74,6 +74,13 @@ try:
     assert waiter.wait() == 0
     os.close(other)
 
+    reader = os.open('a/second', os.O_RDONLY | os.O_CREAT); fcntl.lockf(reader, fcntl.LOCK_SH)
+    child = subprocess.Popen(['cat'], stdin=subprocess.PIPE, pass_fds=[reader]); os.close(reader)
+    writer = os.open('a/second', os.O_RDWR); fcntl.lockf(writer, fcntl.LOCK_EX)
+    child.communicate(); os.statvfs('a')
+    with open('b/second') as rival: fails(errno.EAGAIN, fcntl.lockf, rival, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    os.close(writer)
+
     count = 'for _ in $(seq 50); do flock $0/file sh -c \"echo \\\\$((\\\\$(cat $0/file) + 1)) >$0/file\"; done'
     assert [counter.wait() for counter in [subprocess.Popen(['sh', '-ec', count, mount]) for mount in 'abab']] == [0] * 4
     assert get('a/file') == b'200\\n'
