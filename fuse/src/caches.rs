@@ -195,7 +195,7 @@ impl Caches {
         _ = spawn_blocking(expire.clone()).await;
         tokio::spawn(async {
             sleep(SECOND_EXPIRY_DELAY).await;
-            spawn_blocking(expire)
+            _ = spawn_blocking(expire).await;
         });
         true
     }

@@ -10,6 +10,7 @@ use coppice_volume::keyed::{Item, Key, Lookup, Place};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
+use crate::operate::Known;
 use crate::state::State;
 use crate::{MountError, Session};
 
@@ -48,6 +49,9 @@ impl ReadAhead {
 }
 
 fn cached(state: &mut State, inode: u64, bytes: &Range<u64>) -> Option<Vec<Bytes>> {
+    // It may have been truncated since its size was read, and what is past the end is no hole.
+    let file = query::inode(&Known(&state.cache), inode).now_or_never()?.ok()?;
+    (bytes.end <= file.size).then_some(())?;
     let mut lookup = Lookup::new(Key::of_bytes(inode, bytes.clone()));
     state.cache.consult(&mut lookup);
     let runs = lookup.first_open().is_none().then(|| lookup.into_found().entries)?;

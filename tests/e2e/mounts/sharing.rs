@@ -34,6 +34,23 @@ assert os.pread(kept['r'], 9, 0) == b'gone'
 }
 
 #[test]
+fn a_read_that_races_a_truncation_sees_no_zeroes() {
+    let host = Host::start();
+    let _mounts = host.mounted(["a", "b"]);
+    check(
+        &host,
+        "
+put('a/file', b'')
+writer = subprocess.Popen(['sh', '-ec', 'for _ in $(seq 1500); do echo text >a/file; done'])
+# A page would be padded, as on any file system: this descriptor bypasses the cache.
+file = os.open('b/file', os.O_RDWR | os.O_APPEND)
+while writer.poll() is None: assert os.pread(file, 9, 0) in (b'', b'text\\n')
+assert writer.returncode == 0
+",
+    );
+}
+
+#[test]
 fn appends_from_two_mounts_never_overlap() {
     let host = Host::start();
     let _mounts = host.mounted(["a", "b"]);
