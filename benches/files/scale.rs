@@ -59,7 +59,10 @@ pub fn million_files(bench: &Bench) -> Result<Vec<Row>> {
                 format!("/v1/volumes/{}/{route}", volumes[side]),
                 json!({ field: format!("n{side}-{round}") }),
             );
-            milliseconds(|| Ok(ensure!(api.call("POST", &path, Some(body)).0 == 200)))
+            milliseconds(|| {
+                ensure!(api.call("POST", &path, Some(body)).0 == 200, "POST {path} failed");
+                Ok(())
+            })
         })?;
         let measure = format!("{measure} of a million files, mounted and just written, ms");
         rows.push(Row::new(
