@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use coppice_mount::Session;
 use coppice_poll::{PollFd, PollFlags, Poller};
@@ -18,6 +18,10 @@ use tokio::sync::watch;
 use crate::translate::{Answer, Fault};
 
 const OFFLINE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A spin that took this long has given its core to a busy program, and kept a request waiting.
+const CROWDED_OUT_TIME: Duration = Duration::from_millis(1);
+const REST_PER_DELAY: u32 = 30;
+const REST_MAX: Duration = Duration::from_secs(1);
 
 type Waiting = Arc<Mutex<HashMap<u64, watch::Sender<bool>>>>;
 
@@ -25,7 +29,8 @@ pub struct Requests {
     session: Session,
     runtime: Handle,
     waiting: Waiting,
-    poller: Mutex<Poller>,
+    /// With the time until which it does not spin.
+    spinner: Mutex<(Poller, Instant)>,
     pub device: Arc<OnceLock<OwnedFd>>,
 }
 
@@ -89,7 +94,7 @@ impl Requests {
             session,
             runtime: Handle::current(),
             waiting,
-            poller: Poller::new()?.into(),
+            spinner: (Poller::new()?, Instant::now()).into(),
             device,
         })
     }
@@ -139,6 +144,12 @@ impl Requests {
         let Some(device) = self.device.get() else { return };
         let is_readable =
             || poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
-        self.poller.lock().spin(is_readable);
+        let ((poller, rest_end), start) = (&mut *self.spinner.lock(), Instant::now());
+        if start >= *rest_end {
+            poller.spin(is_readable);
+            if start.elapsed() > CROWDED_OUT_TIME {
+                *rest_end = start + (REST_PER_DELAY * start.elapsed()).min(REST_MAX);
+            }
+        }
     }
 }
