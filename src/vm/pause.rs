@@ -99,8 +99,7 @@ async fn save<'a>(
 ) -> Result<Halted<'a>, ApiError> {
     let store = life::store(host, volume)?;
     let volume_id = host.engine().describe(&volume.head()).await?.volume_id;
-    let _copying = host.sandboxes().copies.acquire().await;
-    Ok(running.sandbox.save(&store, volume_id).await?)
+    Ok(running.sandbox.save(&store, volume_id, &host.sandboxes().copies).await?)
 }
 
 /// Before the source is stopped for nothing.

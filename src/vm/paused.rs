@@ -1,6 +1,6 @@
 //! Finding paused guests, and protecting them from being lost by accident.
 
-use coppice_engine::{BlockVolume, Engine};
+use coppice_engine::{BlockVolume, Engine, Kind};
 use coppice_vm::{Error, Saved, Store};
 use futures::{StreamExt, stream};
 
@@ -12,6 +12,9 @@ use crate::host::Host;
 const CONCURRENCY: usize = 16;
 
 pub async fn find(engine: &Engine, reference: &Reference) -> Result<Option<Saved>, ApiError> {
+    if engine.describe(reference).await?.kind != Kind::Block {
+        return Ok(None);
+    }
     let pinned = engine.pin(reference).await?;
     Ok(Store(pinned.device().annex()).find().await?)
 }

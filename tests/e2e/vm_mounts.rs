@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{Cluster, Guests, Host, assert_contains, noise, wait_until};
 
@@ -20,6 +20,11 @@ fn with_volume(host: Host) -> Guests {
     host.import_busybox("box", &["flock"]);
     host.run(&["create", "work", "--files"]);
     host
+}
+
+fn mount_server(host: &Guests) -> Pid {
+    let qemu = host.json(&["vm", "list"])[0]["pid"].as_i64().unwrap();
+    host.vmms().into_iter().find(|pid| i64::from(pid.as_raw_pid()) != qemu).unwrap()
 }
 
 #[test]
@@ -107,6 +112,7 @@ fn open_files_last_through_a_fork_and_a_resume_on_another_host() {
         second.run(&["vm", "pause", volume]);
     }
 
+    assert_eq!(second.paused(), ["box", "twin"]);
     second.run(&["restore", "work@named"]);
     second.run(&["vm", "resume", "box"]);
     assert_eq!(second.inside("box", "cat /work/names"), "box\ntwin");
@@ -124,9 +130,7 @@ fn a_mount_whose_process_dies_fails_and_so_does_the_next_pause() {
     let host = with_volume(Host::start());
     host.boot("box", &["--memory", "160M", "--mount", "work:/work"]);
     host.inside("box", "echo kept > /work/note; sync /work/note");
-    let qemu = host.json(&["vm", "list"])[0]["pid"].as_i64().unwrap();
-    let server = host.vmms().into_iter().find(|pid| i64::from(pid.as_raw_pid()) != qemu).unwrap();
-    kill_process(server, Signal::KILL).unwrap();
+    kill_process(mount_server(&host), Signal::KILL).unwrap();
     host.inside("box", "! cat /work/note");
     assert_contains(&host.fail(&["vm", "pause", "box"]), "mount has failed");
     host.run(&["vm", "pause", "box"]);
@@ -141,4 +145,23 @@ fn a_read_only_mount_stays_so_when_the_guest_remounts_it() {
     host.inside("box", "mount -o remount,rw /work; ! touch /work/x");
     assert_contains(&host.log(), "may only read");
     assert_eq!(outside(&host, "work --read-only", "ls"), "");
+}
+
+#[test]
+fn a_mount_that_dies_in_the_midst_of_a_pause_leaves_the_sandbox_usable() {
+    let host = with_volume(Host::start());
+    host.boot("box", &["--memory", "160M", "--mount", "work:/work"]);
+    host.inside("box", "echo kept > /dev/shm/note");
+    let server = mount_server(&host);
+    let mut pause = host.command(&["vm", "pause", "box"]).spawn().unwrap();
+    while !host.data().join("sandboxes/box/state.sock").exists()
+        && pause.try_wait().unwrap().is_none()
+    {
+        std::thread::yield_now();
+    }
+    _ = kill_process(server, Signal::KILL);
+    if pause.wait().unwrap().success() {
+        host.run(&["vm", "resume", "box"]);
+    }
+    assert_eq!(host.shell("timeout 120 $COPPICE vm exec box -- cat /dev/shm/note"), "kept\n");
 }

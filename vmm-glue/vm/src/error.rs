@@ -53,6 +53,8 @@ pub enum Error {
          host's log. Try again to go on without them; a resume mounts the volume anew"
     )]
     MountLost,
+    #[error("a mount's process ended while the sandbox was being saved: try again")]
+    Disturbed,
     #[error("QEMU refused `{command}`: {reason}")]
     Monitor { command: &'static str, reason: String },
     #[error("cannot digest the guest's memory: {0}")]

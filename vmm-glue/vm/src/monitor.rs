@@ -11,8 +11,9 @@ use tokio::time::sleep;
 
 use crate::Error;
 use crate::error::failed_to;
+use crate::files::MOUNTS_MAX;
 use crate::folder::{self, Folder};
-use crate::qemu::MONITOR_SOCKET;
+use crate::qemu::{MONITOR_SOCKET, mount_socket};
 use crate::saved::DEVICE_BYTES_MAX;
 
 /// The devices' state passes through a socket, so that none of it reaches a disk unencrypted.
@@ -46,7 +47,27 @@ impl<'a> Monitor<'a> {
         while self.call("query-status", json!({})).await?["status"] == "finish-migrate" {
             sleep(POLL_INTERVAL).await;
         }
-        self.call("cont", json!({})).await.map(drop)
+        self.call("cont", json!({})).await?;
+        self.repeat_hang_ups().await
+    }
+
+    /// A guest may not hear of a mount's server that ended while it was stopped, and would wait for
+    /// that for ever. So each such port is opened and closed again.
+    async fn repeat_hang_ups(&mut self) -> Result<(), Error> {
+        let connections = self.connections().await?;
+        let names = connections.as_array().into_iter().flatten().map(|each| &each["filename"]);
+        let names = Vec::from_iter(names.filter_map(Value::as_str));
+        for socket in (0..MOUNTS_MAX).map(mount_socket) {
+            if names.iter().any(|name| name.starts_with(&format!("disconnected:unix:{socket},"))) {
+                drop(UnixStream::connect(self.folder.path(&socket)).await);
+            }
+        }
+        Ok(())
+    }
+
+    /// Differs once a peer has come to, or gone from, one of QEMU's sockets.
+    pub async fn connections(&mut self) -> Result<Value, Error> {
+        self.call("query-chardev", json!({})).await
     }
 
     /// All of a stopped guest but its memory.

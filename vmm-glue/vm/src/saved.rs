@@ -37,6 +37,13 @@ struct Seal {
     device_bytes: usize,
 }
 
+/// A guest that is stored, but not yet sealed.
+pub(crate) struct Draft {
+    /// The memory that differed from the last save.
+    pub changed_bytes: u64,
+    seal: Seal,
+}
+
 /// Where a volume keeps its paused guest.
 #[derive(Clone)]
 pub struct Store<D>(pub D);
@@ -83,14 +90,14 @@ impl<D: BlockDevice + Clone> Store<D> {
         Ok(())
     }
 
-    /// Durable on return. Gives the bytes of memory that differed from the last save.
+    /// Stores all but the seal.
     pub(crate) async fn save(
         &self,
         volume_id: u64,
         machine: &Machine,
         devices: &[u8],
         memory: &Arc<File>,
-    ) -> Result<u64, Error> {
+    ) -> Result<Draft, Error> {
         self.unseal().await?;
         let digester = Arc::new(Digester::new(&self.key().await?)?);
         let changed_bytes = self.memory().save(memory, &digester).await?;
@@ -99,10 +106,14 @@ impl<D: BlockDevice + Clone> Store<D> {
         self.write(1, devices, &digester).await?;
         let (machine_bytes, device_bytes) = (machine.len(), devices.len());
         let seal = Seal { version: FORMAT_VERSION, volume_id, machine_bytes, device_bytes };
-        let seal = serde_json::to_vec(&seal).map_err(failed_to("describe the guest"))?;
+        Ok(Draft { changed_bytes, seal })
+    }
+
+    /// The guest and its disk are durable on return.
+    pub(crate) async fn seal(&self, draft: &Draft) -> Result<(), Error> {
+        let seal = serde_json::to_vec(&draft.seal).map_err(failed_to("describe the guest"))?;
         self.0.write(&[Write { offset: SEAL_OFFSET, data: &padded(&seal) }]).await?;
-        self.0.flush().await?;
-        Ok(changed_bytes)
+        Ok(self.0.flush().await?)
     }
 
     /// Fills `memory`, and returns the state of the devices.

@@ -21,7 +21,7 @@ impl BlockVolume {
         head: &Arc<Head>,
         writes: &[Write<'_>],
     ) -> Result<(), VolumeError> {
-        let Some(&Write { offset, .. }) = writes.first() else { return Ok(()) };
+        let Some(offset) = writes.iter().map(|write| write.offset).min() else { return Ok(()) };
         let mut writer = Writer::begin(self, head, offset).await?;
         for &Write { offset, data } in writes {
             let [lead, whole, rest] = split_at_blocks(offset..offset + data.len() as u64);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coppice_device::BlockDevice;
-use tokio::sync::MutexGuard;
+use tokio::sync::{MutexGuard, Semaphore};
 use tokio::time::timeout;
 
 use super::{GREETING_WAIT, Sandbox};
@@ -50,11 +50,12 @@ impl Halted<'_> {
 
 impl Sandbox {
     /// Stops the guest and stores it in the annex of its disk. If that fails, the guest runs on.
-    /// Poll this to its end.
+    /// It takes one of `copies` once the guest has done its part. Poll this to its end.
     pub async fn save<D: BlockDevice + Clone>(
         &self,
         store: &Store<D>,
         volume_id: u64,
+        copies: &Semaphore,
     ) -> Result<Halted<'_>, Error> {
         // Besides making the disk whole by itself, this shows that QEMU is connected to it. Only
         // then does a stop finish the requests that an earlier host process left in flight.
@@ -63,6 +64,7 @@ impl Sandbox {
         let hold = timeout(HOLD_WAIT, link.as_ref().ok_or(Error::Disconnected)?.hold()).await;
         let _quiet = (hold.map_err(|_| Error::Silent)??, link);
         let mut halted = Halted { changed_bytes: 0, sandbox: self, _quiet };
+        let _copying = copies.acquire().await;
         match self.store_in(store, volume_id).await {
             Ok(changed_bytes) => halted.changed_bytes = changed_bytes,
             Err(error) => {
@@ -81,14 +83,21 @@ impl Sandbox {
         volume_id: u64,
     ) -> Result<u64, Error> {
         let memory = Arc::new(self.vmm.memory()?);
-        let devices = self.while_alive(async {
+        let stopped = self.while_alive(async {
             let mut monitor = Monitor::connect(&self.folder).await?;
             monitor.stop().await?;
             store.0.flush().await?;
             self.folder.set(Mark::Halted)?;
-            monitor.save_devices().await
+            Ok((monitor.connections().await?, monitor.save_devices().await?, monitor))
         });
-        store.save(volume_id, &self.machine, &devices.await?, &memory).await
+        let (connections, devices, mut monitor) = stopped.await?;
+        let draft = store.save(volume_id, &self.machine, &devices, &memory).await?;
+        // Should QEMU tell the stopped guest that a port has closed, its memory would no longer
+        // fit its devices. A QEMU that has died tells it nothing.
+        if monitor.connections().await.is_ok_and(|now| now != connections) {
+            return Err(Error::Disturbed);
+        }
+        store.seal(&draft).await.map(|()| draft.changed_bytes)
     }
 
     /// Starts QEMU in `folder` as [`Self::launch`] does, and loads the guest into it. Follow this
