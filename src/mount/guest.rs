@@ -9,7 +9,7 @@ use clap::Args;
 use coppice_mount::Session;
 use coppice_runtime::Runtime;
 use coppice_vm::Offer;
-use coppice_vm::files::{READY, Relay, hold_folder};
+use coppice_vm::files::{ABSENT, READY, Relay, hold_folder};
 use tokio::runtime::Handle;
 
 use super::link::HostLink;
@@ -33,9 +33,14 @@ pub struct GuestOptions {
 
 pub async fn serve_guest(address: Address, options: GuestOptions) -> Result<(), MountCommandError> {
     let _held = hold_folder()?;
-    let session = join(address, &options).await.inspect_err(|error| say(error))?;
-    let served = serve(&session, options).await.inspect_err(|error| say(error));
+    let session = join(address, &options).await.inspect_err(complain)?;
+    let served = serve(&session, options).await.inspect_err(complain);
     served.and(session.leave().await.map_err(Into::into))
+}
+
+fn complain(error: &MountCommandError) {
+    let is_absent = matches!(error, MountCommandError::Fuse(coppice_fuse::Error::NoSubtree(_)));
+    say(format_args!("{}{error}", if is_absent { ABSENT } else { "" }));
 }
 
 /// The host reads only the first line, and may be gone.

@@ -30,7 +30,7 @@ pub async fn start(
         let (name, settings) = (volume.to_string(), mounts::resolve(host, settings).await?);
         let sandbox = Arc::new(Sandbox::launch(&folder, &name, &settings, probe).await?);
         let booted = async {
-            mounts::serve(host, &name, &sandbox).await?;
+            mounts::serve(host, &name, &sandbox, false).await?;
             host.sandboxes().publish(volume, Ok(sandbox.clone()));
             Ok::<_, ApiError>(sandbox.booted().await?)
         };

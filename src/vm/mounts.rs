@@ -2,7 +2,7 @@
 
 use coppice_engine::{Kind, VolumeError};
 use coppice_vm::files::Mount;
-use coppice_vm::{Sandbox, Settings};
+use coppice_vm::{Error, Sandbox, Settings};
 use tokio::process::Command;
 
 use crate::api::{ApiError, Code, Description};
@@ -18,8 +18,13 @@ pub async fn resolve(host: &Host, settings: &Settings) -> Result<Settings, ApiEr
     Ok(settings)
 }
 
-/// Starts the servers. A volume that was deleted during a pause costs the guest only that mount.
-pub async fn serve(host: &Host, name: &str, sandbox: &Sandbox) -> Result<(), ApiError> {
+/// Starts the servers. A volume or directory that went during a pause costs only its mount.
+pub async fn serve(
+    host: &Host,
+    name: &str,
+    sandbox: &Sandbox,
+    is_resumed: bool,
+) -> Result<(), ApiError> {
     for (index, mount) in sandbox.machine().mounts.iter().enumerate() {
         let Description { volume_id, created_unix_ms, .. } = match find(host, mount).await {
             Err(error) if error.code == Code::NotFound => {
@@ -34,7 +39,12 @@ pub async fn serve(host: &Host, name: &str, sandbox: &Sandbox) -> Result<(), Api
         server.args(["serve-guest-mount", &mount.source, &mount.path, name]);
         server.args([volume_id, created_unix_ms].map(|number| number.to_string()));
         server.args(mount.read_only.then_some("--read-only"));
-        sandbox.serve_mount(index, server).await?;
+        match sandbox.serve_mount(index, server).await {
+            Err(error @ Error::Mount { is_absent: true, .. }) if is_resumed => {
+                tracing::warn!(sandbox = name, %error, "a sandbox has lost a mount");
+            }
+            served => served?,
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coppice_vm::{Halted, Sandbox};
+use coppice_vm::{Error, Halted, Sandbox};
 use futures::{StreamExt, stream};
 
 use super::sandboxes::{Running, not_running};
@@ -35,6 +35,7 @@ pub async fn pause(host: &Host, volume: &VolumeName) -> Result<u64, ApiError> {
 pub async fn resume(host: &Host, volume: &VolumeName) -> Result<api::Sandbox, ApiError> {
     let sandboxes = host.sandboxes();
     let turn = sandboxes.reserve(volume)?;
+    let mut greeting = Ok(());
     let resumed = async {
         let store = life::attach(host, volume).await?;
         let saved = store.find().await?.ok_or_else(|| paused::not_paused(&volume.head()))?;
@@ -42,15 +43,24 @@ pub async fn resume(host: &Host, volume: &VolumeName) -> Result<api::Sandbox, Ap
         let folder = sandboxes.folder(volume);
         let sandbox = Arc::new(Sandbox::load(&folder, &volume.to_string(), &store, &saved).await?);
         drop(copying);
-        if let Err(error) = mounts::serve(host, &volume.to_string(), &sandbox).await {
+        if let Err(error) = mounts::serve(host, &volume.to_string(), &sandbox, true).await {
             sandbox.stop(Duration::ZERO).await;
             return Err(error);
         }
         sandboxes.publish(volume, Ok(sandbox.clone()));
-        sandbox.wake().await?;
+        match sandbox.wake().await {
+            Err(Error::Silent) if matches!(store.find().await, Ok(Some(_))) => {
+                sandbox.stop(Duration::ZERO).await;
+                return Err(Error::Silent.into());
+            }
+            // It has written to its disk, so the running guest is all that is left of it.
+            Err(Error::Silent) => greeting = Err(Error::Silent),
+            woken => woken?,
+        }
         Ok(sandbox)
     };
-    life::settle(host, volume, turn, resumed.await).await
+    let sandbox = life::settle(host, volume, turn, resumed.await).await?;
+    Ok(greeting.map(|()| sandbox)?)
 }
 
 /// `source` is a running sandbox, which runs on, or a volume or checkpoint that holds a paused one.

@@ -1,6 +1,7 @@
 //! Finding paused guests, and protecting them from being lost by accident.
 
-use coppice_engine::{BlockVolume, Engine, Kind};
+use coppice_device::DeviceError;
+use coppice_engine::{BlockVolume, Engine, Kind, VolumeError};
 use coppice_vm::{Error, Saved, Store};
 use futures::{StreamExt, stream};
 
@@ -63,7 +64,11 @@ pub async fn admit_writer(
     let store = Store(disk.annex());
     match store.find().await {
         // A damaged volume can still be attached, and its first write still clears the seal.
-        Err(Error::Storage(_)) => return Ok(()),
+        Err(Error::Storage(DeviceError::Io(cause)))
+            if cause.downcast_ref().is_some_and(VolumeError::is_damage) =>
+        {
+            return Ok(());
+        }
         found => refuse_if_paused(engine, volume, found?).await?,
     }
     Ok(store.discard().await?)

@@ -47,7 +47,7 @@ pub enum Error {
     )]
     MountPoint(String),
     #[error("cannot mount {source_name} in the sandbox: {cause}")]
-    Mount { source_name: String, cause: String },
+    Mount { source_name: String, cause: String, is_absent: bool },
     #[error(
         "a mount has failed in the sandbox, and writes that were not synced may be lost: see the \
          host's log. Try again to go on without them; a resume mounts the volume anew"

@@ -7,7 +7,7 @@ use coppice_agent::Wake;
 
 use crate::{doing, sys};
 
-/// In the initramfs, so the root's own programs can mount and arrange control groups as they like.
+/// In the initramfs, where no command can reach it.
 const GROUPS: &str = "/cgroup";
 const GROUP: &str = "/cgroup/commands";
 
@@ -26,9 +26,10 @@ impl Freezer {
         Ok(Self { members: open("cgroup.procs")?, switch: open("cgroup.freeze")? })
     }
 
-    /// Moves the calling process in. It may be called between fork and exec.
+    /// Moves the calling process in for good. It may be called between fork and exec.
     pub fn enter(&self) -> io::Result<()> {
-        (&self.members).write_all(b"0")
+        (&self.members).write_all(b"0")?;
+        sys::confine_control_groups()
     }
 
     /// A frozen process may finish a system call, but runs no more of its own code.

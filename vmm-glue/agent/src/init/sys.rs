@@ -40,6 +40,7 @@ mod c {
         pub safe fn setuid(user: u32) -> c_int;
         pub safe fn sync();
         pub safe fn tcdrain(fd: c_int) -> c_int;
+        pub safe fn unshare(flags: c_int) -> c_int;
         pub fn clock_settime(clock: c_int, time: *const [c_long; 2]) -> c_int;
         pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
         pub fn mount(
@@ -148,6 +149,12 @@ pub fn new_session(has_terminal: bool) -> io::Result<()> {
     check(c::setsid())?;
     // SAFETY: this request takes an integer.
     if has_terminal { check(unsafe { c::ioctl(0, TIOCSCTTY, 0) }) } else { Ok(()) }
+}
+
+/// Makes this process's control group the root of all that it and its children can mount.
+pub fn confine_control_groups() -> io::Result<()> {
+    const CLONE_NEWCGROUP: c_int = 0x0200_0000;
+    check(c::unshare(CLONE_NEWCGROUP))
 }
 
 pub fn become_user(user: u32, group: u32, more_groups: &[u32]) -> io::Result<()> {

@@ -21,6 +21,8 @@ pub(crate) const MOUNTS_MAX: usize = 16;
 pub const READY: &str = "ready";
 /// In the sandbox's folder, where servers work.
 pub(crate) const LOCK_FILE: &str = "files.lock";
+/// Starts that line if what was to be mounted does not exist.
+pub const ABSENT: &str = "absent: ";
 const COMPLAINT_BYTES_MAX: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +67,11 @@ pub(crate) async fn start_server(
     tokio::spawn(async move { server.wait().await });
     match said.trim() {
         READY => Ok(()),
-        cause => Err(Error::Mount { source_name: mount.source.clone(), cause: cause.to_owned() }),
+        cause => Err(Error::Mount {
+            source_name: mount.source.clone(),
+            cause: cause.trim_start_matches(ABSENT).to_owned(),
+            is_absent: cause.starts_with(ABSENT),
+        }),
     }
 }
 

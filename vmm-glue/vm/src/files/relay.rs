@@ -58,6 +58,9 @@ impl Relay {
         let mut reader = BufReader::with_capacity(PAYLOAD_BYTES_MAX, &self.port);
         while let Ok(Frame { kind, payload, .. }) = Frame::read(&mut reader) {
             match kind {
+                Kind::Input if !self.state.lock().is_awake => {
+                    return Err(io::Error::other("the guest sent a request during a hold"));
+                }
                 Kind::Input => self.pass_request(&payload)?,
                 Kind::Hold => {
                     let is_busy =

@@ -122,14 +122,15 @@ impl Sandbox {
         }
     }
 
-    /// Runs a loaded guest, and returns when it takes commands. If that fails, QEMU has ended.
+    /// Runs a loaded guest, and returns when it takes commands. If that fails, QEMU has ended,
+    /// unless the guest is only [`Error::Silent`].
     pub async fn wake(&self) -> Result<(), Error> {
         let woken = async {
             self.folder.clear(Mark::Loading)?;
             self.carry_on().await
         };
         match woken.await {
-            Ok(()) => Ok(()),
+            outcome @ (Ok(()) | Err(Error::Silent)) => outcome,
             Err(error) => Err(self.give_up_resuming(error).await),
         }
     }
