@@ -90,6 +90,11 @@ pub fn inspect(headers: &HeaderMap, address: &Address, now_seconds: i128) -> Res
         }
         _ => return Err(invalid_argument("Only one auth mechanism allowed")),
     };
+    // s3s would sign these as absent, in version 2.
+    if ["content-type", "content-md5"].iter().any(|name| headers.get_all(*name).iter().count() > 1)
+    {
+        return Err(invalid_request("Content-Type and Content-MD5 may be given once"));
+    }
     for (name, value) in headers {
         let name = name.as_str();
         if name != "host" && !name.starts_with("x-amz-") {

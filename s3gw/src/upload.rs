@@ -25,6 +25,8 @@ const XML_BYTES_MAX: usize = 4 << 20;
 /// A body this short takes no more than its connection's own buffer.
 const UNCOUNTED_BYTES_MAX: u64 = 64 << 10;
 const SILENCE_MAX: Duration = Duration::from_secs(60);
+/// A client that trickles must not keep its buffers from others.
+pub const CHUNK_TIME_MAX: Duration = Duration::from_secs(120);
 const QUEUE_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// Memory for one chunk on the wire and one in the volume.
@@ -39,6 +41,10 @@ pub async fn reserve(budget: &Budget, length: u64) -> Result<Option<Reservation>
 
 pub fn too_large() -> S3Error {
     fault(400, "EntityTooLarge", "one request may upload 5 GiB: upload in parts")
+}
+
+pub fn too_slow() -> S3Error {
+    fault(400, "RequestTimeout", "the body arrives too slowly, or has stopped")
 }
 
 fn incomplete() -> S3Error {
@@ -60,7 +66,7 @@ fn of_body(error: StdError) -> S3Error {
 }
 
 pub async fn next_piece(body: &mut Body) -> Result<Option<Bytes>> {
-    let silent = |_| fault(400, "RequestTimeout", "the body stopped arriving");
+    let silent = |_| too_slow();
     timeout(SILENCE_MAX, body.next()).await.map_err(silent)?.transpose().map_err(of_body)
 }
 
@@ -72,6 +78,9 @@ pub async fn whole_body(call: &mut Call, has_own_checksum: bool) -> Result<Vec<u
     while let Some(piece) = next_piece(&mut call.body).await? {
         if bytes.len() + piece.len() > XML_BYTES_MAX {
             return Err(fault(400, "MaxMessageLengthExceeded", "a request's XML may take 4 MiB"));
+        }
+        if start.elapsed() > CHUNK_TIME_MAX {
+            return Err(too_slow());
         }
         bytes.extend_from_slice(&piece);
     }
@@ -91,6 +100,7 @@ pub struct Sink {
     hasher: Hasher,
     pub length: u64,
     buffer: BytesMut,
+    buffer_started: Instant,
     stage: Option<Lease>,
     /// The next chunk is received and hashed while this one is written.
     writing: Option<JoinHandle<Result<()>>>,
@@ -121,16 +131,21 @@ impl Sink {
             hasher: Hasher::new(algorithm),
             length: 0,
             buffer: BytesMut::with_capacity(length.min(CHUNK_BYTES_MAX as u64) as usize),
+            buffer_started: Instant::now(),
             stage: None,
             writing: None,
         })
     }
 
     pub async fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
+        if self.buffer_started.elapsed() > CHUNK_TIME_MAX {
+            return Err(too_slow());
+        }
         while !bytes.is_empty() {
             if self.buffer.len() == CHUNK_BYTES_MAX {
                 self.flush().await?;
                 self.buffer.reserve(CHUNK_BYTES_MAX);
+                self.buffer_started = Instant::now();
             }
             let (taken, rest) =
                 bytes.split_at(bytes.len().min(CHUNK_BYTES_MAX - self.buffer.len()));

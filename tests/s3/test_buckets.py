@@ -158,6 +158,8 @@ class Buckets(Case):
             "SSECustomerKey": "k" * 32,
         }.items():
             self.refused(501, "NotImplemented", self.b.put_object, Key="k", **{name: value})
+        dated = {"If-Unmodified-Since": "Sat, 01 Jan 2000 00:00:00 GMT"}
+        self.answered(501, "NotImplemented", signed("PUT", f"/{self.name}/k", b"", dated))
         self.refused(501, "NotImplemented", self.b.put_bucket_policy, Policy="{}")
         for method, path in (
             ("PUT", "/k?renameObject"),

@@ -22,6 +22,9 @@ use crate::upload::{self, BODY_BYTES_MAX, Sink};
 use crate::xml::{self, Xml};
 use crate::{Response, Result, details};
 
+/// It also bounds what `${filename}` can expand to.
+const FILE_NAME_BYTES_MAX: usize = 255;
+
 /// Only the fields count: no signature covers the request's own headers.
 fn as_headers(fields: &Fields) -> HeaderMap {
     let mut headers = HeaderMap::new();
@@ -43,7 +46,11 @@ pub async fn post(
         return Err(invalid_request("a form must be posted to its bucket"));
     }
     let mut form = Form::new(headers.text("content-type").unwrap_or_default(), body)?;
-    let ((given, file_name), mut fields) = (form.fields().await?, Fields::new());
+    let start = tokio::time::timeout(upload::CHUNK_TIME_MAX, form.fields()).await;
+    let ((given, file_name), mut fields) = (start.map_err(|_| upload::too_slow())??, Fields::new());
+    if file_name.len() > FILE_NAME_BYTES_MAX {
+        return Err(invalid_argument("the file's name may have 255 bytes"));
+    }
     for (name, value) in given {
         if fields.insert(name.clone(), value.replace("${filename}", &file_name)).is_some() {
             return Err(invalid_argument(format!("the field {name} is given twice")));

@@ -29,7 +29,7 @@ const SUBRESOURCES: &str = "abac accelerate acl analytics attributes cors delete
     restore retention select session tagging torrent uploadId uploads versioning versions website";
 
 /// Empty if there is none.
-fn subresource<'a>(call: &'a Call, only_reads: bool) -> Result<&'a str> {
+fn subresource(call: &Call, only_reads: bool) -> Result<&str> {
     // A change with a flag that S3 has added since must not be taken for a plain PUT or DELETE.
     let chooses = |(name, value): &&(String, String)| {
         SUBRESOURCES.split(' ').any(|known| known == name)
@@ -61,6 +61,10 @@ pub async fn perform(mut call: Call, method: &Method, scheme: Scheme) -> Result<
         ));
     }
     details::refuse_unsupported(&call.headers)?;
+    let dates = ["if-modified-since", "if-unmodified-since"];
+    if !only_reads && dates.iter().any(|name| call.headers.contains_key(*name)) {
+        return Err(not_implemented("conditions on dates for a change, nor does S3: use If-Match"));
+    }
     match operation {
         ("GET", "") if call.address.bucket.is_empty() => return buckets::list(&call).boxed().await,
         _ if call.address.bucket.is_empty() => return Err(unknown(operation)),

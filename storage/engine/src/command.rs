@@ -98,8 +98,11 @@ impl Engine {
 
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
         let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
+        let check = self.check_for(command).boxed().await?;
         self.prepare_files(command).boxed().await?;
-        self.prepare_objects(command).boxed().await?;
+        if let Some(check) = &check {
+            self.check_bucket(check).boxed().await?;
+        }
         match command {
             Command::Objects(call, bytes) => {
                 encode(self.answer_forwarded(call, bytes).boxed().await)

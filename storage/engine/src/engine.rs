@@ -26,6 +26,8 @@ pub(crate) struct Shared {
     pub volumes: Volumes,
     pub files: Files,
     pub objects: Objects,
+    /// Held by a command that may go on only while a bucket stays as it was checked.
+    pub checked_commands: tokio::sync::Mutex<()>,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
     master_key: MasterKey,
@@ -79,6 +81,7 @@ impl Engine {
                 volumes,
                 files,
                 objects,
+                checked_commands: Default::default(),
                 reclaimer,
                 cluster,
                 master_key,

@@ -36,6 +36,8 @@ pub enum Error {
          holds, or work on a branch"
     )]
     Locked(VolumeName),
+    #[error("`{0}` has Object Lock, so only an admin may restore it: use an admin token")]
+    RestoreNeedsAdmin(VolumeName),
     #[error("`{0}` has keys, versions or other files: delete them first")]
     NotEmpty(VolumeName),
     #[error("this host is not part of a cluster")]
@@ -120,7 +122,7 @@ impl Error {
         match self {
             Self::Volume(error) => kind_of(error),
             Self::DirectoryInUse(_) | Self::Files(FilesError::CheckedOut(_)) => ErrorKind::InUse,
-            Self::Locked(_) | Self::NotEmpty(_) => ErrorKind::InUse,
+            Self::Locked(_) | Self::RestoreNeedsAdmin(_) | Self::NotEmpty(_) => ErrorKind::InUse,
             Self::Files(_) => ErrorKind::Invalid,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
             Self::Remote(error) => error.kind,

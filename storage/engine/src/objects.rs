@@ -18,6 +18,14 @@ pub(crate) struct ObjectCall {
     request: Request,
 }
 
+/// What a command must find in a bucket before it discards its state.
+pub(crate) struct Check<'a> {
+    name: &'a VolumeName,
+    must_be_empty: bool,
+    /// Another such command would close the volume again, and hide that it has been used meanwhile.
+    _turn: tokio::sync::MutexGuard<'a, ()>,
+}
+
 /// What the owner says, unless it turns out not to be the owner.
 type Verdict = Result<Reply, ObjectError>;
 
@@ -126,21 +134,34 @@ impl Engine {
         Message { head: postcard::to_stdvec(&verdict).unwrap_or_default(), body }
     }
 
-    /// The volume is closed by now. A request that opens it again makes the command fail.
-    pub(crate) async fn prepare_objects(&self, command: &Command) -> Result<(), Error> {
+    /// `None` if nothing that a bucket holds can stand in the command's way.
+    pub(crate) async fn check_for<'a>(
+        &'a self,
+        command: &'a Command,
+    ) -> Result<Option<Check<'a>>, Error> {
         let (name, must_be_empty) = match command {
             Command::DeleteIfEmpty(name) => (name, true),
             Command::Restore(name, _)
             | Command::Delete { reference: Reference { volume: name, label: None }, .. } => {
                 (name, false)
             }
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
-        let (volumes, head) = (self.0.volumes.confined_to(self.1), name.head());
-        let volume_id = volumes.describe(&head).await?.volume_id;
+        let volume_id = self.0.volumes.confined_to(self.1).describe(&name.head()).await?.volume_id;
         if !must_be_empty && !self.0.objects.may_have_locks(volume_id).await? {
-            return Ok(());
+            return Ok(None);
         }
+        // It would take back the configuration, which only an admin may change.
+        if matches!(command, Command::Restore(..)) && self.1.is_some() {
+            return Err(Error::RestoreNeedsAdmin(name.clone()));
+        }
+        Ok(Some(Check { name, must_be_empty, _turn: self.0.checked_commands.lock().await }))
+    }
+
+    /// The volume is closed by now. A request that opens it again makes the command fail.
+    pub(crate) async fn check_bucket(&self, check: &Check<'_>) -> Result<(), Error> {
+        let Check { name, must_be_empty, .. } = *check;
+        let (volumes, head) = (self.0.volumes.confined_to(self.1), name.head());
         let pinned = volumes.pin(|ticket| volumes.place_pin(&head, ticket)).await?;
         let state = pinned.keyed();
         let view = state.view().await;

@@ -118,7 +118,9 @@ pub(crate) async fn latest(
         }
         (Some(Shown { number, revision, changed, object, is_intact }), newest) => {
             let is_null = settings.versioning.is_none() || is_intact && newest.is_none();
-            let derived = VersionId::derived(number, revision ^ (changed.0 as u64) << 16);
+            // A file that is moved away and back again must not get the id that it had before.
+            let after = newest.map_or(0, |entry| entry.position).reverse_bits() >> 1;
+            let derived = VersionId::derived(number, revision ^ (changed.0 as u64) << 16 ^ after);
             let id = if is_null { VersionId::NULL } else { derived };
             Some(unrecorded(id, number, Some(object), changed))
         }
@@ -155,6 +157,9 @@ impl Editor<'_> {
         // When a mount deleted the file is not known, and must not be taken for earlier than it was.
         let mut new = Entry { id, position: 0, body: None, created: self.now, shown: None };
         if let Some(object) = &object {
+            // Nor is it known when a file took a version's place: its directory may have been moved.
+            let is_first = entries(&self.tree, path.key, u64::MAX, 1).await?.is_empty();
+            let created = if is_first { created } else { self.now };
             let revision =
                 record::revision(&coppice_posix::query::inode(&self.tree, number).await?);
             let body = self.duplicate(number, object.summary.size).await?.number;
@@ -166,10 +171,6 @@ impl Editor<'_> {
             record::put(&mut draft, body, 0, &object);
             // The file must keep this ETag too, which a change of its mode would otherwise alter.
             new.shown.into_iter().for_each(|(file, at)| record::put(&mut draft, file, at, &object));
-        }
-        // A file that is moved away and back again has the id that it had before.
-        if entry(&draft, path.key, id).await?.is_some() {
-            new.id = VersionId::at(take_number(&mut draft).await?, self.now);
         }
         new.position = take_number(&mut draft).await?;
         new.put(&mut draft, path.key);

@@ -83,7 +83,7 @@ impl Settings {
 }
 
 pub(crate) enum Chore {
-    /// A mount has deleted the file, and its versions start to age once that is recorded.
+    /// A mount has deleted or replaced the file, and its versions start to age once that is recorded.
     CatchUp,
     DeleteKey,
     DeleteVersions(Vec<Version>),
@@ -117,6 +117,7 @@ pub(crate) async fn chore(
         _ if is_alone || rules.iter().all(|rule| rule.noncurrent_days.is_none()) => {
             return Ok(None);
         }
+        (Some(_), None) => return Ok(Some(Chore::CatchUp)),
         _ => {}
     }
     let (mut successor, mut newer, mut doomed) = ((latest.id, latest.created), 0, Vec::new());

@@ -158,7 +158,7 @@ impl Editor<'_> {
             && self.still_shows((number, revision)).await?
         {
             record::put(&mut draft, number, revision, &object);
-            if version.is_latest || lock.guard().is_none() {
+            if lock.guard() != old.guard() && (version.is_latest || lock.guard().is_none()) {
                 guard_file(&mut draft, number, lock.guard()).await?;
             }
         }

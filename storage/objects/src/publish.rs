@@ -16,9 +16,12 @@ use crate::{Object, ObjectError, Result, Time, Tree, locks, record};
 async fn unlink<S: Tree>(draft: &mut Draft<'_, S>, site: &Site, now: Time) -> Result<()> {
     let named: Option<Named> = load(draft, name_key(site.directory, &site.name, false)).await?;
     if let Some(Named { inode, .. }) = named {
+        let Inode { guard, links, .. } = query::inode(draft, inode).await?;
         locks::guard_file(draft, inode, None).await?;
         let unlink = Operation::Unlink { site: site.clone(), is_directory: false };
         apply(draft, &unlink, Bytes::new(), now).await?;
+        // The guard may be there for another of the file's names.
+        locks::guard_file(draft, inode, guard.filter(|_| links > 1)).await?;
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ pub trait Ask: Into<Request> {
 macro_rules! requests {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* } -> $reply:ty;)*) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[allow(clippy::large_enum_variant, reason = "the largest is the most frequent")]
         pub enum Request { $($name($name)),* }
 
         #[derive(Debug, Serialize, Deserialize)]

@@ -142,10 +142,10 @@ impl Bucket<'_> {
         }
         let enables = matches!(setting, Setting::Versioning(Versioning::Enabled));
         let mut editor = self.edit(Priority::Upkeep).await?;
-        let starts_history = enables && !editor.settings.makes_versions();
         editor.configure(setting).await?;
         editor.tree.commit().await?;
-        if starts_history {
+        // Also if it was enabled already: the request that did that may have been cut off.
+        if enables {
             self.keep_earlier_uploads().await?;
         }
         if mark == Some(Mark::Rules) {

@@ -72,6 +72,9 @@ fn a_locked_version_outlasts_a_mount_that_lies_about_the_time() {
         let bucket = Bucket::create(&engine, "bucket").await;
         bucket.enable_lock().await;
         checkpoint(&engine, "bucket@before").await;
+        let sandbox = engine.confined_to(Some(bucket.target.volume_id));
+        let restored = sandbox.restore(&named("bucket"), &named("before")).await;
+        assert!(matches!(restored, Err(Error::RestoreNeedsAdmin(_))));
         let id = bucket.put_with("file", b"kept", retained(day(9))).await.unwrap();
         let (inode, unlink) = (
             bucket.inode("file").await,
@@ -179,6 +182,40 @@ fn lifecycle_rules_run_on_a_volume_that_nobody_has_open() {
             tokio::time::sleep(std::time::Duration::from_secs(60)).await;
         });
     }
+}
+
+#[test]
+fn a_version_that_a_moved_directory_displaces_has_its_own_id_and_ages_from_then() {
+    live(&rig::world(1), async |engine| {
+        let bucket = Bucket::create(&engine, "bucket").await;
+        bucket.configure(Setting::Versioning(Versioning::Enabled)).await;
+        bucket.put("d/f", b"x").await.unwrap();
+        bucket.append(bucket.inode("d/f").await, b"y").await.unwrap();
+        bucket
+            .ask(Amend { name: name("d/f", None), amendment: Amendment::Tags(Vec::new()) })
+            .await
+            .unwrap();
+        let rename = |from: &str, to: &str| {
+            let (from, to) = (Site::new(ROOT, from), Site::new(ROOT, to));
+            Operation::Rename { from, to, mode: coppice_posix::RenameMode::Replace }
+        };
+        bucket.operate(rename("d", "e"), &[], day(0)).await.unwrap();
+        bucket.delete("d/f", None).await.unwrap();
+        bucket.operate(rename("e", "d"), &[], day(0)).await.unwrap();
+        let page = bucket.ask(ListVersions { scope: everything(), after: None }).await.unwrap();
+        let ids = page.entries.iter().map(|(_, version)| version.as_ref().unwrap().id);
+        assert_eq!(std::collections::BTreeSet::from_iter(ids).len(), 5);
+
+        let rule = Rule { noncurrent_days: Some(30), ..Rule::default() };
+        bucket.put("g", b"x").await.unwrap();
+        bucket.append(bucket.inode("g").await, b"y").await.unwrap();
+        bucket.configure(Setting::Lifecycle(vec![rule], None)).await;
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        bucket.put("h", b"x").await.unwrap();
+        bucket.append(bucket.inode("h").await, b"y").await.unwrap();
+        engine.objects().expire_all(day(60)).await;
+        assert_eq!(bucket.versions().await, "d/f g h h");
+    });
 }
 
 fn roomy_world() -> World {
