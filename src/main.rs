@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod bucket;
 mod cli;
 mod client;
 mod cluster;

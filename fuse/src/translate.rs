@@ -94,15 +94,16 @@ impl<E: Into<MountError>> From<E> for Fault {
             Refusal::NameTooLong => libc::ENAMETOOLONG,
             Refusal::Invalid => libc::EINVAL,
             Refusal::NotPermitted => libc::EPERM,
-            Refusal::Stale => libc::ESTALE,
+            Refusal::Stale | Refusal::ObjectChanged => libc::ESTALE,
             Refusal::FileTooLarge => libc::EFBIG,
             Refusal::TooManyLinks => libc::EMLINK,
             Refusal::NoAttribute => libc::ENODATA,
-            Refusal::NoRoomForAttribute | Refusal::NoSpace => libc::ENOSPC,
+            Refusal::NoRoomForAttribute | Refusal::NoSpace | Refusal::BucketBehind => libc::ENOSPC,
             Refusal::Unsupported => libc::EOPNOTSUPP,
             Refusal::Locked => libc::EAGAIN,
             Refusal::TooManyLocks => libc::ENOLCK,
-            Refusal::Damaged => libc::EIO,
+            Refusal::Damaged | Refusal::BucketFailed => libc::EIO,
+            Refusal::ReadOnlyBucket => libc::EROFS,
         }))
     }
 }

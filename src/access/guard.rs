@@ -88,11 +88,12 @@ fn actions<'a>(method: &Method, path: &str, references: &'a [Reference]) -> Vec<
         // The handler leaves out what the caller may not know of.
         ("GET", Some([]), []) => vec![],
         ("GET", Some([_] | [_, "image" | "files"]), [one]) => vec![Action::Read(&one.volume)],
+        ("POST", Some([_, "refresh" | "prefetch"]), [one]) => vec![Action::Read(&one.volume)],
         ("GET", Some([_, "diff", _]), [from, to]) => {
             vec![Action::Read(&from.volume), Action::Read(&to.volume)]
         }
         ("DELETE", Some([_]), [one])
-        | ("POST", Some([_, "checkpoints" | "restore" | "resize"]), [one]) => {
+        | ("POST", Some([_, "checkpoints" | "restore" | "resize" | "sync"]), [one]) => {
             vec![Action::Change(&one.volume)]
         }
         _ => vec![Action::Administer],

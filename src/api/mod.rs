@@ -40,6 +40,9 @@ pub struct Info {
     /// Of a file volume.
     #[serde(default)]
     pub mounts: Vec<Mount>,
+    /// Of a volume whose files come from a bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<coppice_bucket::Status>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +152,8 @@ pub struct CreateRequest {
     pub size_bytes: Option<u64>,
     #[serde(default)]
     pub files: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<crate::bucket::api::Link>,
 }
 
 /// For checkpoint and restore.
@@ -184,6 +189,8 @@ pub struct SizeRequest {
 pub struct DeleteRequest {
     #[serde(default)]
     pub with_checkpoints: bool,
+    #[serde(default)]
+    pub discard_pending: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

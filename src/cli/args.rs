@@ -47,7 +47,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
-    /// Make an empty volume: a thin disk, or a file system
+    /// Make a volume: a thin disk, a file system, or a view of your own bucket
     #[command(group = clap::ArgGroup::new("kind").required(true))]
     Create {
         #[arg(value_name = "VOL")]
@@ -58,6 +58,8 @@ pub enum ClientCommand {
         /// A file volume, to mount
         #[arg(long, group = "kind")]
         files: bool,
+        #[command(flatten)]
+        link: crate::bucket::LinkOptions,
     },
     /// Make a volume from a raw disk image, or an ext4 root disk from a directory, tar file or
     /// container image
@@ -93,6 +95,9 @@ pub enum ClientCommand {
         /// Delete the volume's checkpoints too
         #[arg(long)]
         with_checkpoints: bool,
+        /// Lose the writes that its bucket does not have yet
+        #[arg(long)]
+        discard_pending: bool,
     },
     /// Grow a volume
     Resize {
@@ -141,6 +146,8 @@ pub enum ClientCommand {
         #[arg(long, visible_alias = "file", value_name = "PATH")]
         socket: Option<PathBuf>,
     },
+    #[command(flatten)]
+    Bucket(crate::bucket::Command),
     /// Run microVM sandboxes on volumes
     #[command(subcommand)]
     Vm(crate::vm::Command),

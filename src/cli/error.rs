@@ -8,6 +8,10 @@ use crate::daemon::ServeError;
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
     #[error(transparent)]
+    Bucket(#[from] coppice_bucket::BucketError),
+    #[error(transparent)]
+    Credentials(#[from] coppice_buckets::EnvironmentError),
+    #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]
     Serve(#[from] ServeError),

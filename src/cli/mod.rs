@@ -93,9 +93,11 @@ async fn run_client(
     output: &mut Output,
 ) -> Result<ExitCode, CliError> {
     match command {
-        ClientCommand::Create { name, size, files } => {
-            let volume =
-                client.create(crate::api::CreateRequest { name, size_bytes: size, files }).await?;
+        ClientCommand::Create { name, size, files, link } => {
+            let bucket = link.into_link()?;
+            let volume = client
+                .create(crate::api::CreateRequest { name, size_bytes: size, files, bucket })
+                .await?;
             output.show(&volume, report::sized("created", &volume))?;
         }
         ClientCommand::Import(options) => {
@@ -122,8 +124,9 @@ async fn run_client(
                 format!("restored {checkpoint}; the state left is kept as {}", kept.reference);
             output.show(&kept, text)?;
         }
-        ClientCommand::Delete { reference, with_checkpoints } => {
-            let deleted = client.delete(&reference, with_checkpoints).await?;
+        ClientCommand::Delete { reference, with_checkpoints, discard_pending } => {
+            let request = crate::api::DeleteRequest { with_checkpoints, discard_pending };
+            let deleted = client.delete(&reference, request).await?;
             output.show(&deleted, format_args!("deleted {reference}"))?;
         }
         ClientCommand::Resize { volume, size } => {
@@ -164,6 +167,7 @@ async fn run_client(
             }
             output.show(&detached, format_args!("detached {reference}"))?;
         }
+        ClientCommand::Bucket(command) => crate::bucket::run(command, client, output).await?,
         ClientCommand::Vm(command) => return crate::vm::run(command, client, output).await,
         ClientCommand::Status => {
             let status = client.status().await?;

@@ -161,9 +161,9 @@ impl Client {
     pub async fn delete(
         &mut self,
         reference: &Reference,
-        with_checkpoints: bool,
+        request: api::DeleteRequest,
     ) -> Result<api::Deleted> {
-        let query = query(api::DeleteRequest { with_checkpoints })?;
+        let query = query(request)?;
         self.call(Method::DELETE, &format!("/v1/volumes/{reference}?{query}"), NO_BODY).await
     }
 

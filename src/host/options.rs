@@ -29,9 +29,12 @@ pub struct ServeOptions {
     /// Move sealed segments to s3://, gs:// or az:// BUCKET/PREFIX, or to file:///PATH
     #[arg(long, value_name = "URL")]
     cold_store: Option<String>,
-    /// The most disk space for copies of what is on nodes or in the cold store
+    /// The most disk space for copies of what is on nodes, in the cold store or in buckets
     #[arg(long, value_name = "SIZE", default_value = "10G", value_parser = size::parse)]
     cache: u64,
+    /// Let admins link buckets with this machine's own role, as `create --host-role` asks
+    #[arg(long)]
+    pub lend_role: bool,
     /// Answer the API, and other hosts, on this TCP address, as HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,

@@ -28,6 +28,8 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
     let address = listener.as_ref().map(Listener::address);
     // This takes the directory's lock, so a second host never touches the first one's sockets.
     let engine = options.open_engine(&std::path::absolute(directory)?, address).await?;
+    let clients = coppice_buckets::Clients { allows_host_role: options.lend_role };
+    engine.connect_buckets(std::sync::Arc::new(clients));
     let served = async {
         let host = Host::open(engine.clone(), directory.canonicalize()?).await?;
         let served = answer_requests(&host, [listener, nbd, s3], options, &mut signals, json).await;

@@ -32,6 +32,7 @@ pub fn router(host: Host, door: Door) -> Router {
         .route("/v1/fsck", post(volumes::fsck))
         .route("/v1/status", get(volumes::status))
         .route("/v1/drain", post(volumes::drain))
+        .merge(crate::bucket::routes())
         .merge(crate::mount::routes())
         .merge(crate::vm::routes())
         .merge(access::routes())

@@ -32,20 +32,37 @@ pub async fn info(
         api::Kind::Files => host.engine().mounts(&reference).await?,
         api::Kind::Block => Vec::new(),
     };
-    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage, mounts }))
+    let bucket = match description.bucket_source {
+        Some(_) => Some(host.engine().bucket_status(&reference).await?),
+        None => None,
+    };
+    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage, mounts, bucket }))
 }
 
 /// A branch's token must not learn what it was branched from.
 fn redact(mut description: Description, grant: &Grant) -> Description {
     description.origin.take_if(|origin| !grant.may_know_of(origin.volume_id));
+    description.bucket_source.take_if(|source| !grant.may_know_of(*source));
     description
 }
 
-pub async fn create(host: State<Host>, request: Json<api::CreateRequest>) -> Reply<Description> {
-    Ok(Json(match (request.size_bytes, request.files) {
-        (Some(size_bytes), false) => host.engine().create(&request.name, size_bytes).await?,
-        (None, true) => host.engine().create_files(&request.name).await?,
-        _ => return Err(ApiError::new(Code::Invalid, "give either `size_bytes` or `files`")),
+pub async fn create(
+    host: State<Host>,
+    Json(request): Json<api::CreateRequest>,
+) -> Reply<Description> {
+    Ok(Json(match (request.size_bytes, request.files, request.bucket) {
+        (Some(size_bytes), false, None) => host.engine().create(&request.name, size_bytes).await?,
+        (None, true, None) => host.engine().create_files(&request.name).await?,
+        (None, _, Some(link)) => {
+            let settings = link.try_into().map_err(coppice_engine::Error::Bucket)?;
+            host.engine().create_on_bucket(&request.name, settings).await?
+        }
+        _ => {
+            return Err(ApiError::new(
+                Code::Invalid,
+                "give one of `size_bytes`, `files` and `bucket`",
+            ));
+        }
     }))
 }
 
@@ -93,6 +110,9 @@ pub async fn delete(
     request: Query<api::DeleteRequest>,
 ) -> Reply<api::Deleted> {
     host.let_tcp_writer_leave(&reference).await?;
+    if request.discard_pending && reference.label.is_none() {
+        host.engine_for(&grant).allow_discarding(&reference.volume).await?;
+    }
     host.engine_for(&grant).delete(&reference, request.with_checkpoints).await?;
     Ok(Json(api::Deleted { deleted: reference }))
 }

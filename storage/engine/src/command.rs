@@ -42,12 +42,13 @@ pub(crate) enum Command {
     /// A request that must run at most once, and its bytes.
     Objects(Box<ObjectCall>, Blob),
     DeleteIfEmpty(VolumeName),
+    Bucket(Reference, crate::buckets::Errand),
 }
 
 /// A command's result, in the form in which it can cross the network.
 pub(crate) type Outcome = Result<Vec<u8>, Error>;
 
-fn encode<T: Serialize>(result: Result<T, impl Into<Error>>) -> Outcome {
+pub(crate) fn encode<T: Serialize>(result: Result<T, impl Into<Error>>) -> Outcome {
     postcard::to_stdvec(&result.map_err(Into::into)?).map_err(|_| Error::Incompatible)
 }
 
@@ -98,6 +99,7 @@ impl Engine {
 
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
         let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
+        let _stillness = self.prepare_bucket(command).boxed().await?;
         let check = self.check_for(command).boxed().await?;
         self.prepare_files(command).boxed().await?;
         if let Some(check) = &check {
@@ -124,6 +126,7 @@ impl Engine {
             Command::Gc => encode(reclaimer.gc().await),
             Command::Fsck => encode(reclaimer.fsck().await),
             Command::Mounts(reference) => encode(self.0.files.mounts(reference).await),
+            Command::Bucket(reference, errand) => self.run_errand(reference, errand).boxed().await,
             Command::FailedAttachments => encode(self.own_failed_attachments()),
         }
     }

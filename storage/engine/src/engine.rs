@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::sync::{Arc, OnceLock};
 
+use coppice_bucket::Buckets;
 use coppice_catalog::Catalog;
 use coppice_files::Files;
 use coppice_log::store::{DiskStore, SegmentStore};
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub objects: Objects,
     /// Held by a command that may go on only while a bucket stays as it was checked.
     pub checked_commands: tokio::sync::Mutex<()>,
+    pub buckets: Buckets,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
     master_key: MasterKey,
@@ -65,7 +67,8 @@ impl Engine {
             Segments::new(runtime.clone(), stores, catalog, master_key.clone(), limits.segments);
         let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
-        let files = Files::new(volumes.clone());
+        let buckets = Buckets::new(volumes.clone(), master_key.clone(), limits.buffer_bytes);
+        let files = Files::new(volumes.clone(), Arc::new(buckets.clone()));
         let objects =
             Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
         let mut background = vec![
@@ -82,6 +85,7 @@ impl Engine {
                 files,
                 objects,
                 checked_commands: Default::default(),
+                buckets,
                 reclaimer,
                 cluster,
                 master_key,

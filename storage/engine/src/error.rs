@@ -1,6 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use coppice_bucket::BucketError;
 use coppice_catalog::CatalogError;
 use coppice_files::FilesError;
 use coppice_log::LogError;
@@ -17,6 +18,8 @@ pub enum Error {
     Reclaim(ReclaimError),
     #[error(transparent)]
     Files(FilesError),
+    #[error(transparent)]
+    Bucket(BucketError),
     #[error("another `coppice serve` or `coppice node` is using {}: stop it, or choose another directory", .0.display())]
     DirectoryInUse(PathBuf),
     #[error("{} belongs to {kind}: start that on it, or choose another directory", path.display())]
@@ -123,7 +126,11 @@ impl Error {
             Self::Volume(error) => kind_of(error),
             Self::DirectoryInUse(_) | Self::Files(FilesError::CheckedOut(_)) => ErrorKind::InUse,
             Self::Locked(_) | Self::RestoreNeedsAdmin(_) | Self::NotEmpty(_) => ErrorKind::InUse,
-            Self::Files(_) => ErrorKind::Invalid,
+            Self::Bucket(BucketError::Behind { .. } | BucketError::Keeper(_)) => ErrorKind::InUse,
+            Self::Bucket(BucketError::Unavailable { .. } | BucketError::Restless(_)) => {
+                ErrorKind::Unavailable
+            }
+            Self::Files(_) | Self::Bucket(_) => ErrorKind::Invalid,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
             Self::Remote(error) => error.kind,
             Self::Registry(RegistryError::NoSuchNode(_)) => ErrorKind::NotFound,
@@ -193,6 +200,15 @@ impl From<FilesError> for Error {
         match error {
             FilesError::Volume(error) => Self::Volume(error),
             other => Self::Files(other),
+        }
+    }
+}
+
+impl From<BucketError> for Error {
+    fn from(error: BucketError) -> Self {
+        match error {
+            BucketError::Files(error) => error.into(),
+            other => Self::Bucket(other),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The storage engine, assembled. A host needs no other storage crate.
 
+mod buckets;
 mod cluster;
 mod command;
 mod directory;

@@ -5,10 +5,12 @@
 //! and complete only when no mount caches what they changed.
 
 mod error;
+mod mirror;
 mod owner;
 pub mod protocol;
 mod service;
 
 pub use error::FilesError;
+pub use mirror::{Mirror, Mirrors};
 pub use owner::{Hold, Mount, Owner, Transaction};
 pub use service::{Files, Target, Use};

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::{FilesError, Mount, Owner};
+use crate::{FilesError, Mirrors, Mount, Owner};
 
 const TICK: Duration = Duration::from_secs(1);
 const IDLE_TIME_MAX: Duration = Duration::from_secs(30);
@@ -40,6 +40,7 @@ type SlotKey = (u64, Option<Label>);
 struct Shared {
     volumes: Volumes,
     slots: Mutex<BTreeMap<SlotKey, Weak<Slot>>>,
+    mirrors: Arc<dyn Mirrors>,
 }
 
 /// Kept alive by its users and by the task that tends it.
@@ -95,8 +96,8 @@ impl Slot {
 }
 
 impl Files {
-    pub fn new(volumes: Volumes) -> Self {
-        Self(Arc::new(Shared { volumes, slots: Mutex::default() }))
+    pub fn new(volumes: Volumes, mirrors: Arc<dyn Mirrors>) -> Self {
+        Self(Arc::new(Shared { volumes, mirrors, slots: Mutex::default() }))
     }
 
     fn slot(&self, target: &Target) -> Arc<Slot> {
@@ -155,13 +156,23 @@ impl Files {
             }
         })?;
         slot.state.lock().owner =
-            Some(Arc::new(Owner::open(&volumes, *volume_id, served).boxed().await?));
+            Some(Owner::open(&volumes, *volume_id, served, &*self.0.mirrors).boxed().await?);
         slot.try_use().ok_or(VolumeError::Log(LogError::Fenced).into())
     }
 
     /// False if it is in use.
     async fn close(&self, slot: &Slot) -> Result<bool, FilesError> {
         let _changing = slot.changing.lock().await;
+        let (mirror, last_used) = {
+            let state = slot.state.lock();
+            let sound = state.owner.as_ref().filter(|owner| owner.volume().failure().is_none());
+            (sound.and_then(|owner| owner.mirror().cloned()), state.last_used)
+        };
+        if let Some(mirror) = mirror
+            && (mirror.is_behind().await? || slot.state.lock().last_used != last_used)
+        {
+            return Ok(false);
+        }
         let owner = {
             let mut state = slot.state.lock();
             if state.users > 0 || state.owner.as_ref().is_some_and(|owner| owner.has_mounts()) {
@@ -261,6 +272,16 @@ impl Files {
             }
         };
         join_all(Vec::from_iter(slots.iter().filter_map(Slot::try_use).map(reclaim))).await;
+    }
+
+    /// Serves a volume that was being served by a host that is gone, or by an earlier process.
+    pub async fn adopt(&self, reference: &Reference) {
+        let is_here = |target: &Target| self.slot(target).state.lock().owner.is_some();
+        for (target, _) in self.attachments(&reference.volume).await.unwrap_or_default() {
+            if target.reference == *reference && !is_here(&target) {
+                _ = self.open(&target).await;
+            }
+        }
     }
 
     /// Takes up what an earlier process of this host was serving.

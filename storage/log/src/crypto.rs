@@ -34,6 +34,29 @@ impl MasterKey {
     }
 }
 
+impl MasterKey {
+    /// Encrypts what lies in no segment. `context` is needed to open it, and `salt` must be random.
+    pub fn seal(&self, context: &[u8], salt: Salt, plain: &[u8]) -> Vec<u8> {
+        let tag_bytes = plain.len().div_ceil(CHUNK_BYTES) * TAG_BYTES;
+        let mut sealed = vec![0; salt.len() + plain.len() + tag_bytes];
+        sealed[..salt.len()].copy_from_slice(&salt);
+        self.context_key(context, salt).seal(0, &[plain], &mut sealed[salt.len()..]);
+        sealed
+    }
+
+    pub fn open(&self, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        let (salt, sealed) = sealed.split_first_chunk()?;
+        let tag_bytes = sealed.len().div_ceil(SEALED_CHUNK_BYTES) * TAG_BYTES;
+        let mut plain = vec![0; sealed.len().checked_sub(tag_bytes)?];
+        self.context_key(context, *salt).open(0, sealed, &mut plain).ok().map(|()| plain)
+    }
+
+    fn context_key(&self, context: &[u8], salt: Salt) -> SegmentKey {
+        let key = blake3::keyed_hash(&self.derive("coppice 2027 sealed apart"), context);
+        Self(key.into()).segment_key(SegmentId(0), salt)
+    }
+}
+
 /// Seals and opens the chunks of one segment.
 pub(crate) struct SegmentKey {
     cipher: LessSafeKey,

@@ -74,7 +74,8 @@ impl Session {
         let mut state = self.0.state.lock();
         // The page may show a change whose revocation is still on its way. Where it has a file's
         // size and not all its runs, older knowledge of the rest would read as zeroes.
-        if let Some(Change::Clear(page)) = changes.first().filter(|_| !state.is_delegated)
+        let last_stretch = changes.iter().take_while(|it| matches!(it, Change::Clear(_))).last();
+        if let Some(Change::Clear(page)) = last_stretch.filter(|_| !state.is_delegated)
             && page.start <= Key::of_object(page.end.object).start
             && page.end < Key::end()
         {

@@ -121,6 +121,7 @@ impl Session {
             tenure: 0,
             lease: Instant::now(),
             is_delegated: false,
+            is_alone: false,
             is_recalled: false,
             is_leaving: false,
             revocations: 0,
@@ -172,8 +173,11 @@ impl Session {
         }
         let attributes = state.lease.duration_since(Instant::now());
         let is_delegated = state.is_delegated && !state.is_recalled;
-        let names =
-            if is_delegated || self.0.options.read_only { attributes } else { Duration::ZERO };
+        let names = if state.is_alone && !state.is_recalled || self.0.options.read_only {
+            attributes
+        } else {
+            Duration::ZERO
+        };
         Trust { attributes, names, is_delegated }
     }
 

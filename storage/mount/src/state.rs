@@ -20,6 +20,8 @@ pub(crate) struct State {
     /// Until when the cache may be believed.
     pub lease: Instant,
     pub is_delegated: bool,
+    /// A delegate is, and so is the only mount of a bucket, which may cache names all the same.
+    pub is_alone: bool,
     /// The delegation is going, and the kernel may be told no more names to keep.
     pub is_recalled: bool,
     /// No operation may return any more, as the last sync would miss it.

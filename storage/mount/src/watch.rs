@@ -72,7 +72,8 @@ impl Session {
                 state.forget_inode(VOLUME);
                 state.is_delegated = true;
             }
-            state.is_recalled = state.is_delegated && !orders.is_delegated;
+            state.is_recalled = state.is_alone && !orders.is_alone;
+            state.is_alone |= orders.is_alone;
             state.revocations += u64::from(stale.is_some());
             let old_lease = state.lease;
             state.lease = old_lease.max(asked + orders.lease);
@@ -87,7 +88,7 @@ impl Session {
             // Past the old lease the kernel has dropped them by itself.
             _ = timeout_at(old_lease, kernel.expire_names()).await;
             let mut state = self.0.state.lock();
-            (state.is_delegated, state.is_recalled) = (false, false);
+            (state.is_delegated, state.is_alone, state.is_recalled) = (false, false, false);
         }
         if let Some(stale) = stale {
             // A reader's names wait for a lookup, which may be waiting for the next watch.
@@ -127,6 +128,7 @@ impl Session {
                 )));
             }
             (state.lease, state.is_delegated) = (state.lease.min(Instant::now()), false);
+            state.is_alone = false;
             state.revocations += 1;
             (state.backlog.last, state.identity)
         };

@@ -99,6 +99,8 @@ impl<'a, 'b, S: Source> Open<'a, 'b, S> {
         }
         let mut rest = Key::of_bytes(from, bytes.start..end);
         let runs = self.draft.take(&mut rest, RUNS_PER_COPY_MAX).await?;
+        // They mean something only in their own file. The kernel then copies the bytes.
+        ensure!(!runs.iter().any(|run| run.is_in_bucket()), Unsupported);
         let length = rest.start.number - bytes.start;
         self.punch(offset..offset.saturating_add(length)).await?;
         for mut run in runs {

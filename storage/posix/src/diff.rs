@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use coppice_volume::keyed::{DATA, ItemChanges, KeyedVolume, View};
+use coppice_volume::keyed::{DATA, ItemChanges, Key, KeyedVolume, Source, View};
 use coppice_volume::{Pinned, VolumeError};
 
 use crate::layout::{VOLUME, inode as facet};
@@ -98,6 +98,10 @@ async fn describe(
 ) -> Result<Vec<PathChange>, VolumeError> {
     let (old, new) = (try_inode(from, number).await?, try_inode(to, number).await?);
     let is_one_inode = is_same(&old, &new);
+    // Bytes move between the log and a bucket while the file stays as it is.
+    let in_bucket = to.get(Key::new(number, facet::BUCKET_BASE, 0)).await?.is_some();
+    let times = |inode: &Option<Inode>| inode.as_ref().map(|it| (it.revision, it.changed));
+    let has_new_contents = has_new_contents && !(in_bucket && times(&old) == times(&new));
     let is_modified = is_one_inode
         && (has_new_contents || old.iter().zip(&new).any(|(old, new)| differs(old, new)));
     let mut changes = Vec::from_iter(

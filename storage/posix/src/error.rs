@@ -39,6 +39,14 @@ pub enum Refusal {
     NoSpace,
     #[error("stored data is damaged: run `coppice fsck`")]
     Damaged,
+    #[error("the bucket was linked with --read-only: write to a branch")]
+    ReadOnlyBucket,
+    #[error("the bucket cannot be read: `coppice info` says why")]
+    BucketFailed,
+    #[error("the object was changed in the bucket by someone else: open the file again")]
+    ObjectChanged,
+    #[error("too much is waiting to be written to the bucket: `coppice info` says why")]
+    BucketBehind,
 }
 
 /// What ends an operation: the rules, or a failure of the view under them.

@@ -65,6 +65,8 @@ pub mod inode {
     pub const DEPENDENTS: u8 = 20;
     /// Of the root, where a mount can cache it: see [`super::home_key`].
     pub const HOME: u8 = 21;
+    /// The object in the user's bucket that a file was listed from or written to.
+    pub const BUCKET_BASE: u8 = 32;
 }
 
 /// A value of [`inode::NAMES`].

@@ -69,8 +69,14 @@ pub struct PinRecord {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shape {
-    Block { size_bytes: u64 },
+    Block {
+        size_bytes: u64,
+    },
     Files,
+    /// Files that come from the bucket which the volume `source` was made on.
+    Bucket {
+        source: VolumeId,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +90,10 @@ impl Shape {
     /// Zero for files, which have no fixed size.
     pub fn size_bytes(self) -> u64 {
         if let Self::Block { size_bytes } = self { size_bytes } else { 0 }
+    }
+
+    pub fn bucket_source(self) -> Option<u64> {
+        if let Self::Bucket { source } = self { Some(source.0) } else { None }
     }
 
     pub fn kind(self) -> Kind {

@@ -34,8 +34,7 @@ impl Engine {
         };
         let (runtime, counts) = (directory.runtime.clone(), directory.counts().await?);
         let cold = cold_disk(options.cold, &catalog, &runtime).await?;
-        let cache =
-            cold.as_ref().map(|_| directory.disk("cache")).transpose()?.map(|(disk, _)| disk);
+        let cache = Some(directory.disk("cache")?.0);
         let storage = Storage::Local(disk);
         let engine = Self::open(Parts {
             runtime,

@@ -44,7 +44,10 @@ impl Owner {
                 self.confirm_claim().await?;
                 let orders = session.watch((tenure == self.tenure).then_some(watch)).await?;
                 let (tenure, continuity) = (self.tenure, self.identity.continuity);
-                return Ok(success(Orders { tenure, continuity, ..orders }, plain));
+                let is_alone = orders.is_delegated;
+                let is_delegated = is_alone && self.mirror().is_none();
+                let orders = Orders { tenure, continuity, is_delegated, is_alone, ..orders };
+                return Ok(success(orders, plain));
             }
             Ask::Vanish => {
                 session.update(|now| (now.expiry, now.has_exited) = (Instant::now(), true));
@@ -90,7 +93,7 @@ impl Owner {
             Ask::Join(_) | Ask::Watch(_) | Ask::Vanish => unreachable!("they are answered above"),
         };
         // All that a delegate can see is durable, or its own to send again.
-        if !session.look(|now| now.is_delegated) {
+        if !session.look(|now| now.is_delegated) || self.mirror().is_some() {
             self.stand_by_reads().await?;
         }
         Ok(reply)

@@ -46,7 +46,7 @@ impl Owner {
             place: session.record.place.clone(),
             read_only: session.record.read_only,
             exclusive: session.record.is_exclusive,
-            delegated: session.look(|now| now.is_delegated),
+            delegated: session.look(|now| now.is_delegated) && self.mirror().is_none(),
             responsive: session.look(|now| now.expiry > Instant::now()),
         };
         self.sessions().into_iter().map(describe).collect()

@@ -11,7 +11,7 @@ mod session;
 mod transaction;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use coppice_log::Segments;
@@ -25,8 +25,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 pub use transaction::Transaction;
 
-use crate::FilesError;
 use crate::protocol::Identity;
+use crate::{FilesError, Mirror, Mirrors};
 
 /// How long this host believes the catalog that the volume is its own. A takeover takes longer.
 const CLAIM_TRUST: Duration = Duration::from_secs(1);
@@ -44,6 +44,7 @@ pub struct Owner {
     handover: tokio::sync::Mutex<()>,
     sweeping: tokio::sync::Mutex<()>,
     locks_changed: Notify,
+    mirror: OnceLock<Arc<dyn Mirror>>,
 }
 
 struct State {
@@ -66,13 +67,14 @@ impl Owner {
         volumes: &Volumes,
         volume_id: u64,
         served: Served,
-    ) -> Result<Self, FilesError> {
-        let Served { attachment, volume, continuity, lineage } = served;
+        mirrors: &dyn Mirrors,
+    ) -> Result<Arc<Self>, FilesError> {
+        let Served { attachment, volume, continuity, lineage, bucket_source } = served;
         let (segments, is_volatile) =
             (volumes.segments().clone(), volumes.hosts().me() != HostId::SOLE);
         // A cluster tells a mount of nothing that is neither durable nor the mount's to send again.
         let continuity = if is_volatile { 0 } else { continuity };
-        let owner = Self {
+        let owner = Arc::new(Self {
             tenure: u64::from_le_bytes(segments.runtime().random_bytes()),
             identity: Identity { volume_id, lineage, continuity },
             state: Mutex::new(State {
@@ -91,10 +93,36 @@ impl Owner {
             handover: Default::default(),
             sweeping: Default::default(),
             locks_changed: Notify::new(),
-        };
+            mirror: OnceLock::new(),
+        });
         owner.disown_inheritance().await?;
         owner.recover_sessions().await?;
+        if let Some(source) = bucket_source {
+            _ = owner.mirror.set(mirrors.open(&owner, source).await?);
+        }
         Ok(owner)
+    }
+
+    pub fn volume_id(&self) -> u64 {
+        self.identity.volume_id
+    }
+
+    /// For a volume whose files come from a bucket.
+    pub fn mirror(&self) -> Option<&Arc<dyn Mirror>> {
+        self.mirror.get()
+    }
+
+    /// Has mounts forget these inodes soon. It is for a mirror, which a mount may be waiting for.
+    pub fn outdate(&self, inodes: &[u64]) {
+        for session in self.sessions() {
+            session.revoke(inodes.iter().copied());
+        }
+    }
+
+    /// Returns when no mount caches any name, or what was outdated before.
+    pub async fn await_forgetting(&self) -> Result<(), FilesError> {
+        self.recall().await?;
+        self.find_alive(|_| true).await.map(drop)
     }
 
     /// For loading runs and for barriers. Changes go through [`Self::begin`].
@@ -136,6 +164,7 @@ impl Owner {
 
     /// What is done unasked, about once a second.
     pub(crate) async fn tend(&self) -> Result<(), FilesError> {
+        self.mirror().inspect(|mirror| mirror.tend());
         self.end_forgotten_sessions().await?;
         self.review_delegation().await?;
         self.sweep(orphans::Patience::Background).await

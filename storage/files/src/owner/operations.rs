@@ -146,7 +146,8 @@ impl Owner {
     ) -> Result<u64, FilesError> {
         // An earlier attempt may have failed part of the way.
         let mut applied = stored_progress(writer, session).await?.applied;
-        let is_delegate = self.delegate().is_some_and(|delegate| delegate.id() == session.id());
+        let is_delegate = self.mirror().is_none()
+            && self.delegate().is_some_and(|delegate| delegate.id() == session.id());
         let mut has_locks = false;
         for ((step, answered), number) in steps.into_iter().zip(after + 1..) {
             let data = admit(session, &step.operation, true, &mut body)?;
@@ -192,8 +193,14 @@ impl Owner {
         }
         let priority =
             if step.operation.needs_no_space() { Priority::Upkeep } else { Priority::Data };
+        let performed = async {
+            if let Some(mirror) = self.mirror() {
+                mirror.prepare(&step.operation).await?;
+            }
+            self.try_perform(session, after, Ok((&step, data)), priority).await
+        };
         // An operation that cannot succeed must still use up its number.
-        let refusal = match self.try_perform(session, after, Ok((&step, data)), priority).await {
+        let refusal = match performed.await {
             Err(FilesError::Volume(VolumeError::Log(LogError::NoSpace))) => Refusal::NoSpace,
             Err(error) => match Failure::from(error.clone()) {
                 Failure::Refused(refusal) => refusal,
@@ -225,6 +232,7 @@ impl Owner {
             let mut facts = Facts::default();
             let of_inodes = |change: &&Change| change.keys().start.object != VOLUME;
             changes.changes().filter(of_inodes).for_each(|change| facts.add_change(change));
+            self.mirror().inspect(|_| facts.uncount_subdirectories());
             let has_locks =
                 changes.changes().all(|change| !of_inodes(&change)) && !changes.is_empty();
             progress.applied += 1;

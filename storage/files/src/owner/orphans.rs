@@ -49,6 +49,11 @@ impl Owner {
         Hold { owner: self.clone(), inode }
     }
 
+    /// Unlike a reclaim, it gives up if a mount is slow to answer.
+    pub async fn drop_orphans(&self) -> Result<(), FilesError> {
+        self.sweep(Patience::Background).await
+    }
+
     pub(crate) async fn reclaim(&self) -> Result<(), FilesError> {
         if self.delegate().is_some_and(|delegate| delegate.look(|now| now.expiry > Instant::now()))
         {

@@ -19,6 +19,9 @@ impl Owner {
     /// The bytes of a file, short only at its end. Call [`Self::view`] first for the latest.
     pub async fn read(&self, inode: u64, mut bytes: Range<u64>) -> Result<Vec<Bytes>, FilesError> {
         bytes.end = bytes.end.min(bytes.start.saturating_add(READ_BYTES_MAX));
+        if let Some(mirror) = self.mirror() {
+            return mirror.read(inode, bytes).await;
+        }
         loop {
             let view = self.volume.view().await;
             let ((runs, bytes), mark) =
@@ -39,11 +42,14 @@ impl Owner {
         session: &Session,
         fetch: Fetch,
     ) -> Result<(Facts, Vec<Bytes>), FilesError> {
-        let Fetch { from, count, mut data_bytes } = fetch;
+        let Fetch { from, count, mut data_bytes } = fetch.clone();
         let limit =
             if from.object == VOLUME { Key::new(VOLUME, facet::SESSIONS, 0) } else { Key::end() };
         if !from.is_bound() || from >= limit {
             return Err(FilesError::Protocol("a key that it may not read"));
+        }
+        if let Some(mirror) = self.mirror() {
+            mirror.prepare_fetch(&fetch).await?;
         }
         loop {
             let view = self.volume.view().await;
@@ -51,10 +57,15 @@ impl Owner {
                 Lookup::limited(from.clone()..limit.clone(), count.min(FETCH_ITEMS_MAX) as usize);
             let (mut found, mark) = (view.resolve(lookup).await?, view.mark());
             let comes_along = |item: &Item| {
-                data_bytes > 0 && item.place().is_some() && item.bytes().end <= SMALL_FILE_BYTES_MAX
+                let is_at_hand = item.place().is_some() && !item.is_in_bucket();
+                data_bytes > 0 && is_at_hand && item.bytes().end <= SMALL_FILE_BYTES_MAX
             };
             trim(&mut found, data_bytes as usize, comes_along);
             session.note(|now| now.lease(from.object..found.end.object.saturating_add(1)));
+            let mut gaps = Vec::new();
+            if let Some(mirror) = self.mirror() {
+                gaps = mirror.screen(&view, &fetch, &mut found).await?;
+            }
             drop(view);
 
             let runs =
@@ -62,8 +73,15 @@ impl Owner {
             match self.volume.load(&runs, mark).await {
                 Ok(Some(body)) => {
                     let mut facts = Facts::default();
-                    facts.add_change(&Change::Clear(from..found.end));
+                    let mut start = from;
+                    for gap in gaps.into_iter().chain([found.end.clone()..found.end]) {
+                        if start < gap.start {
+                            facts.add_change(&Change::Clear(start..gap.start));
+                        }
+                        start = gap.end;
+                    }
                     found.entries.iter().for_each(|item| facts.add(item, comes_along(item)));
+                    self.mirror().inspect(|_| facts.uncount_subdirectories());
                     return Ok((facts, body));
                 }
                 Ok(None) => {}

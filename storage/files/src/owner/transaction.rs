@@ -90,7 +90,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// Adds changes that are applied whole or not at all. Each must lie within one object.
-    pub async fn stage(&mut self, changes: Changes) -> Result<(), VolumeError> {
+    pub async fn stage(&mut self, mut changes: Changes) -> Result<(), VolumeError> {
+        if let Some(mirror) = self.touched.owner.mirror() {
+            mirror.note(&self.writer, &mut changes).await?;
+        }
         let objects = changes.changes().map(|change| change.keys().start.object);
         self.touched.inodes.extend(objects.filter(|object| *object != VOLUME));
         self.writer.stage(changes).await

@@ -1,6 +1,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use coppice_posix::Inode;
+use coppice_posix::layout::{VOLUME, decode, encode, inode};
 use coppice_volume::keyed::{Blob, Change, Content, Item, Key, Place};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,19 @@ impl Facts {
                 Fact::Run { inode: key.object, offset: key.number, length, is_in_body }
             }
         });
+    }
+
+    /// One link says that subdirectories are not counted. In a bucket they may not be listed yet.
+    pub(crate) fn uncount_subdirectories(&mut self) {
+        for fact in &mut self.0 {
+            if let Fact::Value(key, value) = fact
+                && (key.facet == inode::INODE && key.object != VOLUME)
+                && let Ok(directory) = decode::<Inode>(key.object, value)
+                && directory.is_directory()
+            {
+                *value = encode(&Inode { links: directory.links.min(1), ..directory });
+            }
+        }
     }
 
     /// `None` if the body is too short.

@@ -116,6 +116,8 @@ pub struct Orders {
     /// For how long after it sent the watch the mount may trust its cache.
     pub lease: Duration,
     pub is_delegated: bool,
+    /// Nobody else changes a name before this is taken back. It holds for every delegate.
+    pub is_alone: bool,
     /// Inodes to forget.
     pub revoked: Vec<u64>,
     /// In order. They are about to be dropped.

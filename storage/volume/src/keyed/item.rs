@@ -25,12 +25,14 @@ pub enum Content {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
-    /// In whole chunks of a record's payload, after `skip` bytes. A tree holds no other kind.
+    /// In whole chunks of a record's payload, after `skip` bytes. A tree holds these and `Bucket`.
     Stored { extent: Extent, skip: u16 },
     /// About to be stored, or cached by a client.
     Memory(Bytes),
     /// What a client knows of stored bytes.
     Owner,
+    /// At the same offsets of the object that lies behind this one in the user's bucket.
+    Bucket,
 }
 
 impl Item {
@@ -49,6 +51,10 @@ impl Item {
 
     pub fn place(&self) -> Option<&Place> {
         if let Content::Run { place, .. } = &self.content { Some(place) } else { None }
+    }
+
+    pub fn is_in_bucket(&self) -> bool {
+        self.place() == Some(&Place::Bucket)
     }
 
     /// The offsets that a run covers. Empty for a value.
@@ -70,6 +76,11 @@ impl Item {
                     && (skip + length..=PAYLOAD_BYTES_MAX).contains(&(extent.length as usize))
                     && extent.offset <= u32::MAX / 2
             }
+            Content::Run { length, place: Place::Bucket } => {
+                self.key == Key::new(self.key.object, DATA, self.key.number)
+                    && self.key.number.checked_add((*length).into()).is_some()
+                    && *length > 0
+            }
             Content::Run { .. } => false,
         }
     }
@@ -81,6 +92,8 @@ pub enum PackedContent {
     Value(u8, Blob, Blob),
     /// The length, the extent, and what to skip of it.
     Run(u32, Extent, u16),
+    /// The length.
+    Bucket(u32),
 }
 
 impl Entry for Item {
@@ -108,7 +121,7 @@ impl Entry for Item {
                 Place::Stored { extent, skip: ((skip + start) % chunk) as u16 }
             }
             Place::Memory(bytes) => Place::Memory(bytes.slice(start as usize..end as usize)),
-            Place::Owner => Place::Owner,
+            Place::Owner | Place::Bucket => place.clone(),
         };
         Self::run(self.key.object, keys.start.number, end - start, place)
     }
@@ -137,6 +150,7 @@ impl Entry for Item {
             Content::Run { length, place: Place::Stored { extent, skip } } => {
                 PackedContent::Run(*length, *extent, *skip)
             }
+            Content::Run { length, place: Place::Bucket } => PackedContent::Bucket(*length),
             Content::Run { .. } => unreachable!("a log record gives every run an extent"),
         };
         (object - previous.map_or(0, |item| item.key.object), *number, content)
@@ -152,6 +166,7 @@ impl Entry for Item {
             PackedContent::Run(length, extent, skip) => {
                 Self::run(object, number, length, Place::Stored { extent, skip })
             }
+            PackedContent::Bucket(length) => Self::run(object, number, length, Place::Bucket),
         };
         let follows = previous.is_none_or(|previous| previous.keys().end <= item.key);
         (follows && item.is_storable()).then_some(item)

@@ -67,7 +67,7 @@ impl KeyedVolume {
     }
 
     /// The bytes of each run. `None` if some were overwritten and reclaimed since `mark`: look them
-    /// up again.
+    /// up again. It cannot read runs that are in a bucket.
     pub async fn load(&self, runs: &[Item], mark: Mark) -> Result<Option<Vec<Bytes>>, VolumeError> {
         if runs.len() <= RUNS_AT_ONCE_MAX {
             return self.load_few(runs, mark).await;
@@ -81,6 +81,9 @@ impl KeyedVolume {
     }
 
     async fn load_few(&self, runs: &[Item], mark: Mark) -> Result<Option<Vec<Bytes>>, VolumeError> {
+        if let Some(run) = runs.iter().find(|run| run.is_in_bucket()) {
+            return Err(VolumeError::MalformedItem(run.key.object));
+        }
         let segments = &self.context.segments;
         let mut buffers = Vec::with_capacity(runs.len());
         for extent in runs.iter().map(coppice_tree::Entry::extent) {

@@ -17,6 +17,8 @@ pub struct Description {
     pub created_unix_ms: u64,
     /// What a volume was branched from.
     pub origin: Option<Origin>,
+    /// The volume whose bucket its files come from, which may be itself.
+    pub bucket_source: Option<u64>,
 }
 
 impl Description {
@@ -28,6 +30,7 @@ impl Description {
             size_bytes: record.base.shape.size_bytes(),
             created_unix_ms: record.created_unix_ms,
             origin: record.origin,
+            bucket_source: record.base.shape.bucket_source(),
         }
     }
 
@@ -43,6 +46,7 @@ impl Description {
             size_bytes: record.state.shape.size_bytes(),
             created_unix_ms: record.created_unix_ms,
             origin: None,
+            bucket_source: record.state.shape.bucket_source(),
         }
     }
 }

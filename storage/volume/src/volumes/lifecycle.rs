@@ -87,6 +87,21 @@ impl Volumes {
         self.create_from(name, State { shape: Shape::Files, snapshot: SnapshotId::EMPTY }).await
     }
 
+    /// `link` stores, in the same transaction, how the volume of that id reaches its bucket.
+    pub async fn create_on_bucket(
+        &self,
+        name: &VolumeName,
+        link: impl FnOnce(VolumeId) -> Transaction,
+    ) -> Result<Description, VolumeError> {
+        let new = self.new_volume(name).await?;
+        let base = State { shape: Shape::Bucket { source: new.id }, snapshot: SnapshotId::EMPTY };
+        let record = new.record(base, None);
+        if !self.catalog().commit(new.insert(&record).and(link(new.id))).await? {
+            return Err(new.name_taken());
+        }
+        Ok(Description::of_volume(new.id, record))
+    }
+
     async fn create_from(
         &self,
         name: &VolumeName,

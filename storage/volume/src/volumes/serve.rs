@@ -13,6 +13,7 @@ pub struct Served {
     pub continuity: u64,
     /// Changes with a restore, or when a checkpoint's label passes to another state.
     pub lineage: u64,
+    pub bucket_source: Option<u64>,
 }
 
 impl Attachment {
@@ -25,7 +26,8 @@ impl Volumes {
     /// Attaches a file volume, or takes up the attachment that this host has. It fails with
     /// [`VolumeError::OwnedElsewhere`] if another host that is alive serves it.
     pub async fn serve_files(&self, reference: &Reference) -> Result<Served, VolumeError> {
-        self.describe(reference).await?.kind.require(Kind::Files, reference)?;
+        let super::Description { kind, bucket_source, .. } = self.describe(reference).await?;
+        kind.require(Kind::Files, reference)?;
         let mut own = None;
         for attachment in self.attachments_of(&reference.volume).await? {
             if attachment.reference == *reference && attachment.host == self.hosts().me() {
@@ -46,6 +48,12 @@ impl Volumes {
             *self.lock(self.resolve(&reference.volume).await?).await.slot.loss.lock() = None;
         }
         let volume = KeyedVolume::new(self.context.clone(), opened.backing);
-        Ok(Served { attachment, volume, continuity: opened.continuity, lineage: opened.lineage })
+        Ok(Served {
+            attachment,
+            volume,
+            continuity: opened.continuity,
+            lineage: opened.lineage,
+            bucket_source,
+        })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It holds ciphertext and is trusted with nothing: a page that fails its check is fetched again.
 
+mod foreign;
 mod reader;
 
 use std::collections::{BTreeMap, VecDeque};
