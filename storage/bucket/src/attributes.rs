@@ -30,7 +30,8 @@ pub(crate) fn stamp(inode: &Inode) -> u64 {
 /// Whether a listing without metadata would show it wrongly in a way that matters.
 pub(crate) fn is_unusual(file: &Inode) -> bool {
     let has_owner = [file.uid, file.gid].iter().any(|id| ![0, UNOWNED].contains(id));
-    file.kind != FileKind::File || file.permissions != FILE_PERMISSIONS || has_owner
+    let usual = [(FileKind::File, FILE_PERMISSIONS), (FileKind::Directory, DIRECTORY_PERMISSIONS)];
+    has_owner || !usual.contains(&(file.kind, file.permissions))
 }
 
 fn field<'a>(object: &'a Object, name: &str) -> Option<&'a str> {

@@ -45,6 +45,8 @@ pub enum BucketError {
     Restore(VolumeName),
     #[error("{0} holds old objects that branches still read, and goes with the last of them")]
     Keeper(VolumeName),
+    #[error("{0} comes from a bucket, so only `coppice delete` deletes it")]
+    ThroughGateway(VolumeName),
     #[error("the settings of this volume's bucket are missing or damaged")]
     NoSettings,
 }

@@ -176,14 +176,14 @@ impl BucketMirror {
 
     /// Stores in the log what a file reads from `base`, for as long as that is its base.
     pub(crate) async fn copy_in(&self, inode: u64, base: &Base) -> Result<()> {
-        let (cached, mut start) = (self.cached(base), 0);
+        let mut start = 0;
         loop {
             let view = self.volume.view().await;
             let next = layout::first_in_bucket(&view, inode, start..base.size_bytes).await?;
             drop(view);
             let Some(run) = next else { return Ok(()) };
             let bytes = run.start..run.end.min(run.start + SPAN_BYTES);
-            let data = cached.read(bytes.clone()).await?;
+            let data = self.read_object(base, bytes.clone()).await?;
             let mut writer = self.volume.writer(Priority::Data).await?;
             if layout::base(&writer, inode).await?.as_ref() != Some(base) {
                 return Ok(());

@@ -8,6 +8,7 @@ mod attributes;
 mod buckets;
 mod cache;
 mod error;
+mod headers;
 mod history;
 mod layout;
 mod link;

@@ -166,6 +166,27 @@ impl Mirror for BucketMirror {
         self.freshen(directory, false).await.map_err(|error| self.report(error))
     }
 
+    fn is_revealed(&self, directory: u64) -> bool {
+        !self.is_source || self.is_fresh(directory)
+    }
+
+    async fn admit_write(&self, new_key_bytes: Option<usize>) -> Result<(), FilesError> {
+        if self.is_source && new_key_bytes.is_some_and(|bytes| !self.link.can_name(bytes)) {
+            return Err(FilesError::Refused(coppice_posix::Refusal::NameTooLong));
+        }
+        Ok(self.admit(new_key_bytes.is_some()).await?)
+    }
+
+    async fn localise(&self, inode: u64) -> Result<(), FilesError> {
+        let base = layout::base(&self.volume.view().await, inode).await?;
+        let Some(base) = base else { return Ok(()) };
+        self.copy_in(inode, &base).await.map_err(|error| self.report(error))
+    }
+
+    async fn headers(&self, inode: u64) -> Result<Option<Vec<(String, String)>>, FilesError> {
+        self.object_headers(inode).await.map_err(|error| self.report(error))
+    }
+
     async fn prepare_fetch(&self, fetch: &Fetch) -> Result<(), FilesError> {
         self.bring_in(fetch).await.map_err(|error| self.report(error))
     }

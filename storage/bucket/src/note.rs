@@ -70,12 +70,11 @@ impl BucketMirror {
             }
             let is_emptied = new.size == 0 && number != ROOT;
             if differs || has_other_names || is_emptied {
-                self.mark_dirty(draft, number, 0, differs).await?;
+                let needs_marker = differs && (old.is_some() || is_unusual(&new));
+                self.mark_dirty(draft, number, 0, needs_marker).await?;
             }
-            return Ok(());
-        }
-        if differs || has_other_names {
-            let is_linked_in = old.as_ref().is_some_and(|old| old.links == 0);
+        } else if differs || has_other_names {
+            let is_linked_in = old.as_ref().is_none_or(|old| old.links == 0);
             let bytes = if is_linked_in { new.data_bytes } else { written_bytes };
             self.mark_dirty(draft, number, bytes, false).await?;
         }

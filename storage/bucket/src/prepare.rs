@@ -25,12 +25,7 @@ impl BucketMirror {
         if !self.is_source || matches!(operation, Operation::Lock { .. }) {
             return Ok(());
         }
-        if self.link.settings.read_only {
-            return refuse(Refusal::ReadOnlyBucket);
-        }
-        if !operation.needs_no_space() {
-            self.await_room().await?;
-        }
+        self.admit(!operation.needs_no_space()).await?;
         match operation {
             Operation::Create { site, .. } | Operation::Link { site, .. } => {
                 self.freshen(site.directory, false).await?;
@@ -88,9 +83,12 @@ impl BucketMirror {
         Ok(())
     }
 
-    async fn await_room(&self) -> Result<()> {
+    pub(crate) async fn admit(&self, needs_room: bool) -> Result<()> {
+        if self.is_source && self.link.settings.read_only {
+            return refuse(Refusal::ReadOnlyBucket);
+        }
         let deadline = Instant::now() + PUSHBACK_TIME_MAX;
-        while self.state.lock().schedule.error.is_some() {
+        while needs_room && self.state.lock().schedule.error.is_some() {
             let ledger = layout::ledger(&self.volume.view().await).await?;
             if ledger.pending_bytes < self.link.settings.backlog_bytes_max {
                 break;

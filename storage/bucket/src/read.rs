@@ -75,7 +75,7 @@ impl BucketMirror {
         Ok(Some(fill_holes(parts.into_iter(), bytes)))
     }
 
-    async fn read_object(&self, base: &Base, bytes: Range<u64>) -> Result<Bytes> {
+    pub(crate) async fn read_object(&self, base: &Base, bytes: Range<u64>) -> Result<Bytes> {
         if let Some(kept) = self.read_kept(base, &bytes).await? {
             return Ok(kept);
         }

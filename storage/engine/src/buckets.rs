@@ -143,7 +143,9 @@ impl Engine {
         command: &Command,
     ) -> Result<Option<(Use, Stillness)>, Error> {
         let head = match command {
-            Command::Checkpoint(name, _) | Command::Restore(name, _) => name.head(),
+            Command::Checkpoint(name, _)
+            | Command::Restore(name, _)
+            | Command::DeleteIfEmpty(name) => name.head(),
             Command::Branch(reference, _) | Command::Delete { reference, .. }
                 if reference.label.is_none() =>
             {
@@ -157,6 +159,10 @@ impl Engine {
         match command {
             Command::Delete { with_checkpoints, .. } if volume.bucket_source.is_some() => {
                 self.prepare_deletion(&volume, is_source, *with_checkpoints).await.map(|()| None)
+            }
+            // What has not been listed would pass for nothing.
+            Command::DeleteIfEmpty(name) if volume.bucket_source.is_some() => {
+                Err(BucketError::ThroughGateway(name.clone()).into())
             }
             _ if !is_source => Ok(None),
             Command::Restore(name, _) => Err(BucketError::Restore(name.clone()).into()),

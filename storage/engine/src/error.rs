@@ -126,7 +126,11 @@ impl Error {
             Self::Volume(error) => kind_of(error),
             Self::DirectoryInUse(_) | Self::Files(FilesError::CheckedOut(_)) => ErrorKind::InUse,
             Self::Locked(_) | Self::RestoreNeedsAdmin(_) | Self::NotEmpty(_) => ErrorKind::InUse,
-            Self::Bucket(BucketError::Behind { .. } | BucketError::Keeper(_)) => ErrorKind::InUse,
+            Self::Bucket(
+                BucketError::Behind { .. }
+                | BucketError::Keeper(_)
+                | BucketError::ThroughGateway(_),
+            ) => ErrorKind::InUse,
             Self::Bucket(BucketError::Unavailable { .. } | BucketError::Restless(_)) => {
                 ErrorKind::Unavailable
             }

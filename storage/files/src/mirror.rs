@@ -27,6 +27,18 @@ pub trait Mirror: Any + Send + Sync {
     /// Brings a directory's entries into the tree.
     async fn reveal(&self, directory: u64) -> Result<(), FilesError>;
 
+    /// Whether [`Self::reveal`] would do nothing.
+    fn is_revealed(&self, directory: u64) -> bool;
+
+    /// For a gateway: refuses a change, or one that adds a key of this length.
+    async fn admit_write(&self, new_key_bytes: Option<usize>) -> Result<(), FilesError>;
+
+    /// Brings all of a file's bytes into the log, so that its runs can be shared.
+    async fn localise(&self, inode: u64) -> Result<(), FilesError>;
+
+    /// The content type and user metadata that only a file's object has, as S3's headers.
+    async fn headers(&self, inode: u64) -> Result<Option<Vec<(String, String)>>, FilesError>;
+
     async fn prepare_fetch(&self, fetch: &Fetch) -> Result<(), FilesError>;
 
     /// Makes a page fit for a mount's cache. Returns, in order, the keys that it says nothing of.

@@ -39,6 +39,10 @@ pub(crate) async fn share_some<S: Tree>(
 ) -> Result<u64> {
     let (start, mut data_bytes) = (from.start.number, 0);
     for mut run in draft.take(from, ITEMS_PER_RECORD_MAX).await? {
+        if run.is_in_bucket() {
+            // Write-back has taken them since they were brought in for this copy.
+            return Err(crate::ObjectError::Changed);
+        }
         data_bytes += run.bytes().end - run.key.number;
         (run.key.object, run.key.number) = (to, run.key.number - start + offset);
         draft.put_item(run);

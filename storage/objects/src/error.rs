@@ -1,6 +1,6 @@
 use coppice_files::FilesError;
 use coppice_log::LogError;
-use coppice_posix::Stop;
+use coppice_posix::{Refusal, Stop};
 use coppice_volume::VolumeError;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,11 @@ impl From<FilesError> for ObjectError {
         match error {
             FilesError::Volume(error) => error.into(),
             FilesError::ReadOnly => Self::ReadOnly,
+            FilesError::Refused(Refusal::ObjectChanged) => Self::Changed,
+            FilesError::Refused(Refusal::NameTooLong) => Self::KeyTooLong,
+            FilesError::Refused(cause @ (Refusal::BucketFailed | Refusal::BucketBehind)) => {
+                Self::Unavailable(cause.to_string())
+            }
             error @ (FilesError::CheckedOut(_) | FilesError::Refused(_)) => {
                 Self::InUse(error.to_string())
             }

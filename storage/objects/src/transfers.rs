@@ -75,6 +75,11 @@ impl Download {
             return Ok(None);
         }
         let limit = self.known_end.min(offset.saturating_add(RUN_BYTES_MAX as u64));
+        if runs.iter().take_while(|run| run.key.number < limit).any(Item::is_in_bucket) {
+            let bytes = owner.read(self.number, offset..limit).await?;
+            let is_same = state_of(&owner.volume().view().await, self.number).await? == self.state;
+            return if is_same { Ok(Some(bytes)) } else { Err(ObjectError::Changed) };
+        }
         let (runs, rest) = runs.split_at(runs.partition_point(|run| run.bytes().end <= limit));
         let end = rest.first().map_or(limit, |run| run.key.number.min(limit));
         let loaded = owner.volume().load(runs, self.mark).await?;

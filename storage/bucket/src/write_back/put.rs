@@ -7,6 +7,7 @@ use coppice_volume::keyed::{Item, Key, Mark, Source};
 use super::Progress;
 use crate::attributes::{describe, foreign, stamp};
 use crate::error::Result;
+use crate::headers::given;
 use crate::layout::{self, Base, Known};
 use crate::store::{Destination, Object};
 use crate::{BucketError, BucketMirror, ConflictKind};
@@ -100,7 +101,11 @@ impl BucketMirror {
         let own = self.base_object(&snapshot, key, present.as_ref()).await?;
         // A file takes its content type and user metadata along when it is renamed. One that has
         // none takes those of the object that it replaces, as an editor's new copy should.
-        let inherited = own.iter().chain(&present).find_map(foreign).unwrap_or_default();
+        let inherited = match given(&self.volume.view().await, number, &snapshot.inode).await? {
+            Some((given, true)) => Some(given),
+            given => own.as_ref().and_then(foreign).or(given.map(|(given, _)| given)),
+        };
+        let inherited = inherited.or_else(|| foreign(present.as_ref()?)).unwrap_or_default();
         let to = Destination {
             key: self.link.full_key(key),
             size_bytes: snapshot.size_bytes,

@@ -1,5 +1,6 @@
 //! Answers requests for the volumes that this host owns.
 
+mod mirrored;
 mod reads;
 mod upkeep;
 mod writes;
@@ -52,6 +53,9 @@ impl Objects {
         bytes: Bytes,
     ) -> Answer {
         let bucket = Bucket { objects: self, target, owner };
+        if let Some(mirror) = owner.mirror() {
+            bucket.prepare(&**mirror, &request).boxed().await?;
+        }
         if request.is_repeatable() {
             return bucket.look(request, bytes).await;
         }

@@ -1,10 +1,13 @@
 //! The requests that change nothing which a client can see.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use coppice_posix::layout::inode as facet;
 use futures::FutureExt;
 
 use super::Bucket;
+use super::mirrored::{Noting, reveal_all};
 use crate::request::{Get, Got, ListParts, ListPieces, ListUploads, ListVersions, Selection};
 use crate::transfers::Download;
 use crate::{
@@ -53,12 +56,18 @@ impl Bucket<'_> {
             rest: None,
         };
         let wanted = got.selected.as_ref().map_or(0..0, |piece| piece.bytes.clone());
-        if !reads || wanted.is_empty() {
-            return Ok((Reply::Get(got), Vec::new()));
+        let mut download = None;
+        if reads && !wanted.is_empty() {
+            download = Some(Download::start(&view, version.number, wanted.clone()).await?);
         }
-        let download = Download::start(&view, version.number, wanted.clone()).await?;
         let _hold = self.owner.hold(version.number);
         drop(view);
+        if let Some(mirror) = self.owner.mirror()
+            && let Some(headers) = mirror.headers(version.number).await?
+        {
+            got.object.details.headers = headers;
+        }
+        let Some(download) = download else { return Ok((Reply::Get(got), Vec::new())) };
         let first = download.read(self.owner, wanted.start).await?;
         if wanted.start + (first.iter().map(Bytes::len).sum::<usize>() as u64) < wanted.end {
             got.rest = Some(self.begin_transfer(version.number, Some(download)));
@@ -67,7 +76,22 @@ impl Bucket<'_> {
     }
 
     async fn list(&self, request: Request) -> Result<Reply> {
-        let view = &self.owner.view().await?;
+        let (mirror, mut revealed) = (self.owner.mirror().map(|it| &**it), BTreeSet::new());
+        loop {
+            let view =
+                Noting { view: self.owner.view().await?, mirror, unrevealed: Default::default() };
+            let reply = self.list_in(&view, request.clone()).await;
+            let mut missing = Vec::from_iter(view.unrevealed.into_inner());
+            drop(view.view);
+            missing.retain(|directory| revealed.insert(*directory));
+            match mirror.filter(|_| !missing.is_empty()) {
+                Some(mirror) => reveal_all(mirror, &missing).await?,
+                None => return reply,
+            }
+        }
+    }
+
+    async fn list_in(&self, view: &impl Tree, request: Request) -> Result<Reply> {
         let settings = Settings::load(view, self.target.volume_id).await?;
         Ok(match request {
             Request::List(ask) => Reply::List(listing::keys(view, &ask.scope).await?),

@@ -2,6 +2,7 @@
 
 mod annex;
 mod boots;
+mod buckets;
 mod cleaner;
 mod cluster;
 mod cost;
