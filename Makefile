@@ -19,7 +19,8 @@ endif
 MINIO_PREFIX := $(CACHE)/minio
 SUITES_PREFIX := $(CACHE)/suites
 S3_CLIENTS_PREFIX := $(CACHE)/s3-clients
-export PATH := $(S3_CLIENTS_PREFIX)/links:$(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
+EMULATORS_PREFIX := $(CACHE)/emulators
+export PATH := $(S3_CLIENTS_PREFIX)/links:$(EMULATORS_PREFIX)/links:$(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
 
 .PHONY: build test lint bench soak s3s-e2e demo cluster setup setup-build setup-s3-clients
 .NOTPARALLEL:
@@ -62,6 +63,7 @@ cluster: build
 # What the tests, the benchmark and the demo need.
 setup: setup-build setup-s3-clients
 	scripts/install-packages tests
+	scripts/install-emulators "$(EMULATORS_PREFIX)"
 	command -v pjdfstest && command -v fsx || cargo install --quiet --debug --locked \
 		--root "$(SUITES_PREFIX)" pjdfstest@0.2.2 fsx@0.3.2
 	command -v minio || micromamba create --quiet --yes --prefix "$(MINIO_PREFIX)" \

@@ -8,6 +8,7 @@ mod support;
 mod api;
 mod attachments;
 mod boots;
+mod buckets;
 mod cluster;
 mod containers;
 mod drives;

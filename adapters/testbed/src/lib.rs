@@ -1,13 +1,15 @@
 //! Real servers and a faulty network on loopback, for tests and benchmarks.
 //!
-//! `etcd`, `etcdctl` and `minio` must be on `PATH`. Everything stops when it is dropped.
+//! Their programs must be on `PATH`. Everything stops when it is dropped.
 
+mod emulators;
 mod etcd;
 mod executor;
 mod minio;
 mod process;
 mod proxy;
 
+pub use emulators::Emulator;
 pub use etcd::Etcd;
 pub use executor::outside_runtime;
 pub use minio::Minio;

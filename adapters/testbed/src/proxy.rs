@@ -38,6 +38,7 @@ struct State {
     cuts_left: usize,
     errors_left: usize,
     accepted_count: usize,
+    request_count: usize,
     links: BTreeMap<usize, Arc<Link>>,
 }
 
@@ -101,6 +102,11 @@ impl Proxy {
     /// Connections that have been passed on to the target.
     pub fn accepted_count(&self) -> usize {
         self.shared.state.lock().accepted_count
+    }
+
+    /// HTTP requests that clients have sent.
+    pub fn request_count(&self) -> usize {
+        self.shared.state.lock().request_count
     }
 
     pub fn open_count(&self) -> usize {
@@ -175,6 +181,10 @@ impl Shared {
             let mut buffer = vec![0; CHUNK_BYTES];
             while let Ok(length @ 1..) = from.read(&mut buffer) {
                 let due = Instant::now() + self.state.lock().delay;
+                let methods: [&[u8]; 5] = [b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /"];
+                if methods.iter().any(|method| buffer[..length].starts_with(method)) {
+                    self.state.lock().request_count += 1;
+                }
                 let passed = pass(self, link, length);
                 if sender.send((due, buffer[..passed].to_vec())).is_err() || passed < length {
                     break;
