@@ -110,10 +110,17 @@ pub async fn delete(
     request: Query<api::DeleteRequest>,
 ) -> Reply<api::Deleted> {
     host.let_tcp_writer_leave(&reference).await?;
-    if request.discard_pending && reference.label.is_none() {
-        host.engine_for(&grant).allow_discarding(&reference.volume).await?;
+    let (engine, discards) =
+        (host.engine_for(&grant), request.discard_pending && reference.label.is_none());
+    if discards {
+        engine.allow_discarding(&reference.volume, true).await?;
     }
-    host.engine_for(&grant).delete(&reference, request.with_checkpoints).await?;
+    let deleted = engine.delete(&reference, request.with_checkpoints).await;
+    if discards && deleted.is_err() {
+        // This also opens it again, so that write-back goes on.
+        _ = engine.allow_discarding(&reference.volume, false).await;
+    }
+    deleted?;
     Ok(Json(api::Deleted { deleted: reference }))
 }
 

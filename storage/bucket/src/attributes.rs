@@ -79,7 +79,7 @@ pub(crate) fn interpret(object: Option<&Object>, is_directory: bool) -> NewInode
     let number = |name| text(name)?.parse::<u32>().ok();
     // rclone writes it in octal.
     let octal =
-        text("mode").and_then(|mode| mode.strip_prefix('0').or(mode.get(5..).map(|_| mode)));
+        text("mode").and_then(|mode| mode.strip_prefix('0').or(mode.get(6..).map(|_| mode)));
     let mode = octal.map_or_else(|| number("mode"), |mode| u32::from_str_radix(mode, 8).ok());
     let size_bytes = object.map_or(0, |object| object.size_bytes);
     let named = KIND_BITS.iter().find(|(_, bits)| Some(*bits) == mode.map(|it| it & 0o170_000));

@@ -30,7 +30,7 @@ pub enum BucketError {
     Stranded(String),
     #[error("{0} is too long for a key, which has at most 1,024 bytes: rename it")]
     KeyTooLong(String),
-    #[error("{0} kept moving while it was written back: try again")]
+    #[error("a file or object under {0} keeps changing while it is written back: try again")]
     Restless(String),
     #[error("{0} is not a volume that was made with --bucket")]
     NoBucket(Reference),

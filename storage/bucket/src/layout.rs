@@ -121,6 +121,16 @@ pub fn base_key(object: u64) -> Key {
     Key::new(object, BASE, 0)
 }
 
+/// Present in a file whose object someone else has replaced or deleted.
+pub fn ousted_key(inode: u64) -> Key {
+    Key::new(inode, BASE, 1)
+}
+
+/// Present once a file's mode has been read from its object, or changed here.
+pub fn mode_known_key(inode: u64) -> Key {
+    Key::new(inode, BASE, 2)
+}
+
 pub fn text(name: &Blob) -> String {
     String::from_utf8_lossy(name).into_owned()
 }

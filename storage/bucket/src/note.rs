@@ -63,6 +63,10 @@ impl BucketMirror {
         if new.links == 0 && old.as_ref().is_none_or(|old| old.links == 0) {
             return Ok(());
         }
+        if !new.is_directory() && old.as_ref().is_some_and(|old| old.permissions != new.permissions)
+        {
+            draft.put(layout::mode_known_key(number), Default::default());
+        }
         let differs = old.as_ref().is_none_or(|old| stamp(old) != stamp(&new));
         if new.is_directory() {
             if old.is_some() && !parents.is_empty() {

@@ -68,7 +68,8 @@ impl BucketMirror {
         self.runtime().spawn(async move {
             let mut keys = Key::new(inodes.start, 0, 0)..Key::new(inodes.end, 0, 0);
             let count = 8 * NEIGHBOURS.end as usize;
-            let items = this.volume.view().await.take(&mut keys, count).await.unwrap_or_default();
+            let mut items =
+                this.volume.view().await.take(&mut keys, count).await.unwrap_or_default();
             // The rest may not have been listed yet.
             let reached = items.last().map_or(inodes.start, |last| last.key.object + 1);
             let mut state = this.state.lock();
@@ -76,6 +77,7 @@ impl BucketMirror {
                 state.streak.covered.end = reached;
             }
             drop(state);
+            items.retain(|item| item.key.facet != BASE || item.key.number == 0);
             for pair in
                 items.windows(2).filter(|it| it[0].key.facet == BASE && it[1].is_in_bucket())
             {

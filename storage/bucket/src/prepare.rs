@@ -73,6 +73,10 @@ impl BucketMirror {
     /// else does to its object. A write does not fail for lack of that.
     async fn detach_small(&self, inode: u64) -> Result<()> {
         let view = self.volume.view().await;
+        if layout::has(&view, layout::ousted_key(inode)).await? {
+            // The write would reach no key, and nobody would be told.
+            return refuse(Refusal::ObjectChanged);
+        }
         let is_named = try_inode(&view, inode).await?.is_some_and(|file| file.links > 0);
         let base = layout::base(&view, inode).await?;
         drop(view);

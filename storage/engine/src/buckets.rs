@@ -24,7 +24,7 @@ pub(crate) enum Errand {
     Sync,
     Refresh,
     Prefetch(String),
-    AllowDiscarding,
+    AllowDiscarding(bool),
 }
 
 struct EnginePins(Weak<Shared>);
@@ -107,8 +107,8 @@ impl Engine {
     }
 
     /// Lets a deletion that follows at once lose what the bucket lacks.
-    pub async fn allow_discarding(&self, name: &VolumeName) -> Result<(), Error> {
-        self.command::<Status>(Command::Bucket(name.head(), Errand::AllowDiscarding))
+    pub async fn allow_discarding(&self, name: &VolumeName, is_allowed: bool) -> Result<(), Error> {
+        self.command::<Status>(Command::Bucket(name.head(), Errand::AllowDiscarding(is_allowed)))
             .await
             .map(drop)
     }
@@ -132,7 +132,7 @@ impl Engine {
             _ if !mirror.is_source() => return Err(BucketError::Branch(reference.clone()).into()),
             Errand::Sync => mirror.sync().await?,
             Errand::Refresh => mirror.refresh().await?,
-            Errand::AllowDiscarding => mirror.allow_discarding(),
+            Errand::AllowDiscarding(is_allowed) => mirror.allow_discarding(*is_allowed),
         }
         crate::command::encode(mirror.status().await)
     }

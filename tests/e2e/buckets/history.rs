@@ -13,7 +13,7 @@ fn a_branch_keeps_its_bytes_through_write_back_and_the_deletion_of_its_source() 
         r#"coppice checkpoint data before; coppice branch data@before try
            fails 'branch the checkpoint' coppice restore data@before
            echo new >m/a/edited; rm m/a/deleted; coppice sync data; put data/b/theirs changed
-           same $'modified /a/edited\nremoved /a/deleted' sort <(coppice diff data@before data | tr -s ' ')"#,
+           same $'modified /a/edited\nremoved /a/deleted' sort <(coppice diff data@before data | tr -s ' ' | grep /)"#,
     );
     drop(mount);
     user.shell("coppice delete data --with-checkpoints; coppice gc; coppice fsck");

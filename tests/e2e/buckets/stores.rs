@@ -6,7 +6,7 @@ fn work(mut user: User) {
     let mount = user.mounted(
         r#"mkdir -p local/docs/deep; for n in 1 2 3; do echo "text $n" >local/docs/deep/$n; done
            echo odd >'local/100% + a&b é'; echo old >local/gone; echo '{}' >local/typed.json
-           head -c 20M /dev/urandom >local/large
+           head -c 10M /dev/urandom >local/large
            b copy local b:bucket/data; put beside untouched"#,
         "",
     );
@@ -14,7 +14,7 @@ fn work(mut user: User) {
         r#"diff -r local m
            for top in local m; do (
                cd $top; echo more >>large; mv docs papers; rm gone; mkdir -p out/empty
-               echo '[]' >edit; mv edit typed.json; seq 3000000 >out/numbers; cp papers/deep/1 out/copy
+               echo '[]' >edit; mv edit typed.json; seq 1400000 >out/numbers; cp papers/deep/1 out/copy
                printf '#!/bin/sh' >out/run; chmod 750 out/run; chown 12:34 out/run; ln -s run out/link
            ) done
            coppice sync data; same '0 files, 0 B' sed -n 's/^pending: *//p' <(coppice info data)

@@ -188,6 +188,9 @@ impl Listing<'_> {
         let new = NewInode { target: entry.target.clone(), ..interpret(Some(object), false) };
         let (number, mut file) = create(draft, site, new, modified(object)).await?;
         let size_bytes = object.size_bytes;
+        if has_mode(object) {
+            draft.put(layout::mode_known_key(number), Default::default());
+        }
         if file.kind == FileKind::File {
             (file.size, file.data_bytes) = (size_bytes, size_bytes);
             store_inode(draft, number, &file);

@@ -85,6 +85,9 @@ impl Listing<'_> {
         }
         layout::forget(draft, &key).await?;
         self.unlink(draft, site, false).await?;
+        if inode(draft, named.inode).await?.links == 0 {
+            draft.put(layout::ousted_key(named.inode), Default::default());
+        }
         touched.push(named.inode);
         Ok(true)
     }

@@ -3,6 +3,7 @@
 use coppice_posix::query::walk;
 use coppice_posix::{FileKind, ROOT};
 use coppice_volume::keyed::Draft;
+use tokio::time::Instant;
 
 use super::Progress;
 use super::upload::Client;
@@ -42,7 +43,7 @@ impl BucketMirror {
         if !self.may_delete(inode, key).await? {
             return Ok(Progress::Again);
         }
-        let present = self.look(key).await?;
+        let (present, looked) = (self.look(key).await?, Instant::now());
         let known = layout::known(&self.volume.view().await, key).await?;
         let Some(known) = known.filter(|known| known.inode == inode) else {
             return self.drop_intent(inode, key).await.map(|()| Progress::Done);
@@ -61,9 +62,12 @@ impl BucketMirror {
         }
         let deleted = async {
             let _gate = self.enter_gate(key, Some((&known, object))).await?;
-            self.stand_by_intent().await?;
+            self.stand_by_intent(key, Some(&known.tag), looked).await?;
             let (full, tag) = (&self.link.full_key(key), &known.tag);
-            let delete = |store: Client| async move { store.delete(full, tag).await };
+            let delete = |store: Client| async move {
+                self.confirm_claim().await?;
+                store.delete(full, tag).await
+            };
             self.link.request(Action::Delete, key, 0, delete).await?;
             self.conclude(key, None).await
         };

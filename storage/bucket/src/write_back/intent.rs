@@ -1,15 +1,20 @@
 //! Requests whose outcome may never be heard, after a timeout, a crash or a takeover.
 
+use std::time::Duration;
+
 use coppice_volume::keyed::Draft;
+use tokio::time::Instant;
 
 use super::Progress;
-use crate::BucketMirror;
 use crate::attributes::has_token;
 use crate::error::Result;
 use crate::layout::{self, Intent, Known};
 use crate::link::Action;
 use crate::mirror::commit;
-use crate::store::Object;
+use crate::store::{Object, StoreError};
+use crate::{BucketError, BucketMirror};
+
+const LOOK_AGE_MAX: Duration = Duration::from_millis(500);
 
 impl BucketMirror {
     /// Adopts the object at `key` if an earlier request of this volume has made it.
@@ -40,8 +45,9 @@ impl BucketMirror {
             return Ok(());
         };
         // Which state of the file it holds is not known, so it will be written again.
-        let (tag, era) = (object.tag.clone(), layout::ledger(&draft).await?.era);
-        let known = Known { inode, tag, size_bytes: object.size_bytes, era, stamp: 0 };
+        // Nor is it known whether a checkpoint that is being made will reach it.
+        let (tag, size_bytes) = (object.tag.clone(), object.size_bytes);
+        let known = Known { inode, tag, size_bytes, era: 0, stamp: 0 };
         layout::record_object(&mut draft, key, &known).await?;
         self.state.lock().written.add(key);
         let changes = draft.into_changes();
@@ -81,11 +87,26 @@ impl BucketMirror {
         _ = self.link.request(Action::Delete, key, 0, abort).await;
     }
 
-    /// Before a request that changes the bucket: it must never be ahead of the log, nor be changed
-    /// by a host that has lost the volume.
-    pub(super) async fn stand_by_intent(&self) -> Result<()> {
+    /// Before a request that changes a key, which must never be ahead of the log. Some stores ignore
+    /// conditions, so it fails with `Changed` unless the key had `tag` a moment ago.
+    pub(super) async fn stand_by_intent(
+        &self,
+        key: &str,
+        tag: Option<&str>,
+        looked: Instant,
+    ) -> Result<()> {
         self.volume.barrier().await?;
-        Ok(self.volume.verify_claim().await?)
+        if looked.elapsed() > LOOK_AGE_MAX
+            && self.link.head(key).await?.as_ref().map(|object| &*object.tag) != tag
+        {
+            return Err(BucketError::Changed(self.link.url(key)));
+        }
+        Ok(())
+    }
+
+    /// Before each attempt at such a request: a host that has lost the volume must make none.
+    pub(super) async fn confirm_claim(&self) -> std::result::Result<(), StoreError> {
+        self.volume.verify_claim().await.map_err(|error| StoreError::Refused(error.to_string()))
     }
 
     /// Frees `holder` from the object at `key`, which is about to go.

@@ -85,8 +85,8 @@ impl BucketMirror {
     }
 
     /// Lets the volume be deleted, in the next seconds, though the bucket lacks some of its writes.
-    pub fn allow_discarding(&self) {
-        self.state.lock().schedule.discarding_since = Some(Instant::now());
+    pub fn allow_discarding(&self, is_allowed: bool) {
+        self.state.lock().schedule.discarding_since = is_allowed.then(Instant::now);
     }
 
     pub async fn require_synced(&self, name: &VolumeName) -> Result<()> {
@@ -138,6 +138,10 @@ impl BucketMirror {
         for round in 0..ROUNDS_MAX {
             let (again, error) = self.round(is_urgent_or_failing, awaited.as_ref(), round).await?;
             failure = failure.or(error);
+            // A file may have been replaced before its turn, by one that the round has missed.
+            if is_urgent && round == 0 && failure.is_none() {
+                continue;
+            }
             // Later writes do not keep a pass going.
             let again = awaited.map_or(again.clone(), |awaited| &awaited & &again);
             if again.is_empty() {
@@ -146,9 +150,7 @@ impl BucketMirror {
             awaited = Some(again);
             sleep(ROUND_PAUSE).await;
         }
-        let restless =
-            is_urgent.then(|| BucketError::Restless(format!("a file of {}", self.link.url(""))));
-        failure.or(restless).map_or(Ok(()), Err)
+        Err(failure.unwrap_or_else(|| BucketError::Restless(self.link.url(""))))
     }
 
     fn is_due(&self, dirty: &Dirty) -> bool {
@@ -169,6 +171,10 @@ impl BucketMirror {
         let (mut again, mut failure, mut keys) = (BTreeSet::new(), None, all(DIRTY));
         if !layout::has_any(&self.volume.view().await, keys.clone()).await? {
             return Ok((again, failure));
+        }
+        if round == 0 && self.state.lock().schedule.error.is_some() {
+            // Revoked credentials then cost one request, and not one for each file.
+            self.link.probe().await?;
         }
         // A deleted file that nobody has open needs no copy.
         self.owner()?.drop_orphans().await?;

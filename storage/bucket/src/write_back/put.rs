@@ -1,11 +1,12 @@
 //! Writing one inode to one key.
 
 use coppice_posix::query::{target, try_inode};
-use coppice_posix::{FileKind, Inode};
+use coppice_posix::{FileKind, Inode, UNOWNED};
 use coppice_volume::keyed::{Item, Key, Mark, Source};
+use tokio::time::Instant;
 
 use super::Progress;
-use crate::attributes::{describe, foreign, stamp};
+use crate::attributes::{describe, foreign, has_mode, interpret, stamp};
 use crate::error::Result;
 use crate::headers::given;
 use crate::layout::{self, Base, Known};
@@ -74,7 +75,7 @@ impl BucketMirror {
             return Ok(Progress::Done);
         }
         // The request is conditional too, but some stores ignore that.
-        let present = self.look(key).await?;
+        let (present, looked) = (self.look(key).await?, Instant::now());
         let view = self.volume.view().await;
         let (known, earlier) =
             (layout::known(&view, key).await?, layout::intent(&view, key).await?);
@@ -106,10 +107,24 @@ impl BucketMirror {
             given => own.as_ref().and_then(foreign).or(given.map(|(given, _)| given)),
         };
         let inherited = inherited.or_else(|| foreign(present.as_ref()?)).unwrap_or_default();
+        let mut shown = snapshot.inode.clone();
+        if let Some(own) = own.as_ref().filter(|own| has_mode(own)) {
+            // Its listing may not have given these, and what was never seen must not be erased.
+            let stored = interpret(Some(own), false);
+            let or_stored = |id, stored| if id == UNOWNED { stored } else { id };
+            (shown.uid, shown.gid) =
+                (or_stored(shown.uid, stored.uid), or_stored(shown.gid, stored.gid));
+            if !layout::has(&self.volume.view().await, layout::mode_known_key(number)).await? {
+                shown.permissions = stored.permissions;
+                if snapshot.is_its_base() {
+                    shown.kind = stored.kind;
+                }
+            }
+        }
         let to = Destination {
             key: self.link.full_key(key),
             size_bytes: snapshot.size_bytes,
-            metadata: describe(&snapshot.inode, &intent.token, inherited),
+            metadata: describe(&shown, &intent.token, inherited),
             replaces: present.as_ref().map(|object| object.tag.clone()),
         };
         let staged = match self.stage(&snapshot, key, &to, own.is_some()).await {
@@ -120,7 +135,7 @@ impl BucketMirror {
         };
         let published = async {
             let _gate = self.enter_gate(key, doomed).await?;
-            self.stand_by_intent().await?;
+            self.stand_by_intent(key, to.replaces.as_deref(), looked).await?;
             let tag = self.publish(key, &to, &staged).await?;
             let (size_bytes, stamp) = (snapshot.size_bytes, stamp(&snapshot.inode));
             let new = Known { inode: number, tag, size_bytes, era: 0, stamp };

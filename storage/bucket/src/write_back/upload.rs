@@ -160,6 +160,7 @@ impl BucketMirror {
         staged: &Staged,
     ) -> Result<String> {
         let send = |store: Client| async move {
+            self.confirm_claim().await?;
             match &staged.upload {
                 Some((id, receipts)) => store.finish_upload(to, id, receipts, &staged.last).await,
                 None => store.put(to, staged.body().cloned().unwrap_or_default()).await,

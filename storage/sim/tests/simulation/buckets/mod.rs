@@ -55,7 +55,7 @@ fn live(world: &World, bucket: &MemoryBucket, crash: Crash, scenario: impl Async
             engine.create_on_bucket(&named("data"), settings).await.unwrap();
         }
         let reach = Reach::new(world.weather.clone(), vec![(process.clone(), engine.clone())]);
-        scenario(Host { engine, reach, dice: coppice_sim::Dice::new(0) }).await;
+        scenario(Host { engine, reach, dice: bucket.dice() }).await;
         world.crash_process(&process, crash);
     };
     world.live(Box::pin(life)).unwrap();

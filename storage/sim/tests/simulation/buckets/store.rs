@@ -79,6 +79,10 @@ impl MemoryBucket {
         Self(Arc::default(), dice)
     }
 
+    pub fn dice(&self) -> Dice {
+        self.1.clone()
+    }
+
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
         self.0.lock()
     }
