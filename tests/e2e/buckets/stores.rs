@@ -33,8 +33,10 @@ fn work(mut user: User) {
     );
     drop((mount, again));
     user.host.stop();
+    // The GCS emulator gives rclone a broken link for the name with a percent sign.
     user.shell(
-        r#"b copy --exclude link b:bucket/data stored; diff -r -x link -x empty shown stored
+        r#"[[ $URL = gs:* ]] && odd='100*' || odd=link
+           b copy --exclude link --exclude "$odd" b:bucket/data stored; diff -r -x link -x "$odd" -x empty shown stored
            same untouched b cat b:bucket/beside; same application/json b lsf -F m b:bucket/data/typed.json"#,
     );
 }

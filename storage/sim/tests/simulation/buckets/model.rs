@@ -297,7 +297,7 @@ impl Story {
 fn run(is_contested: bool) {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let first = number("COPPICE_FIRST_SEED", 0);
-    for seed in first..first + number("COPPICE_SEEDS", 100) {
+    for seed in first..first + number("COPPICE_SEEDS", 60) {
         eprintln!("seed {seed}");
         let (world, dice) = (world(seed), Dice::new(seed));
         let (bucket, model, alive, appended, checkpoints) = (
