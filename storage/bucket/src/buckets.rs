@@ -21,6 +21,9 @@ use crate::{BucketError, BucketMirror, Credentials, Settings};
 /// By the id of the source, its sealed [`Settings`]. They stay while any branch does.
 const SETTINGS: Table<VolumeId, Vec<u8>> = Table::new("bucket");
 
+type Connection = (Arc<dyn Connector>, Arc<dyn Pins>);
+type Sealed = Vec<u8>;
+
 /// Reads a volume that any host may own.
 #[async_trait]
 pub trait Pins: Send + Sync + 'static {
@@ -35,9 +38,9 @@ pub(crate) struct Shared {
     pub cache: Cache,
     pub uploads: Budget,
     master_key: MasterKey,
-    connection: OnceLock<(Arc<dyn Connector>, Arc<dyn Pins>)>,
+    connection: OnceLock<Connection>,
     /// Each with the sealed settings that its client was made from.
-    links: Mutex<BTreeMap<u64, (Vec<u8>, Weak<Link>)>>,
+    links: Mutex<BTreeMap<u64, (Sealed, Weak<Link>)>>,
 }
 
 /// What has a source's files.
@@ -79,7 +82,7 @@ impl Buckets {
         self.0.volumes.segments().catalog()
     }
 
-    fn connection(&self) -> Result<&(Arc<dyn Connector>, Arc<dyn Pins>)> {
+    fn connection(&self) -> Result<&Connection> {
         self.0.connection.get().ok_or(FilesError::NewTenure.into())
     }
 
