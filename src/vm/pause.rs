@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 
 use super::sandboxes::{Running, not_running};
 use super::{api, life, mounts, paused};
-use crate::api::{ApiError, Code, Reference, VolumeName};
+use crate::api::{ApiError, Code, Description, HostId, Reference, VolumeName};
 use crate::host::Host;
 
 /// Copies of one fork that start at once.
@@ -74,11 +74,15 @@ pub async fn fork(
         None => host.sandboxes().find(&source.volume)?,
         Some(_) => None,
     };
+    let mut kept = None;
     if let Some(running) = &running
         && let Some(_turn) = running.turn().await
     {
         let halted = save(host, &source.volume, running).await?;
         let branched = branch_all(host, source, names).await;
+        if branched.is_ok() {
+            kept = keep_in_cluster(host, &source.volume).await;
+        }
         // If QEMU has died meanwhile, the seal stays and the source can be resumed.
         if halted.proceed().await.is_ok() {
             life::unseal(host, &source.volume).await;
@@ -98,7 +102,23 @@ pub async fn fork(
         })
     };
     let starts = stream::iter(names.to_vec()).map(start).buffered(CONCURRENCY);
-    starts.collect::<Vec<_>>().await.into_iter().collect()
+    let started = starts.collect::<Vec<_>>().await;
+    if let Some(Description { reference, volume_id, .. }) = kept
+        && let Err(error) =
+            host.engine().confined_to(Some(volume_id)).delete(&reference, false).await
+    {
+        tracing::warn!(%reference, %error, "cannot delete the checkpoint of a fork");
+    }
+    started.into_iter().collect()
+}
+
+/// In a cluster a host's death fails the disks of the guests that are running by then. They can be
+/// brought back from this checkpoint, which lasts until the fork returns.
+async fn keep_in_cluster(host: &Host, volume: &VolumeName) -> Option<Description> {
+    let engine = Some(host.engine()).filter(|engine| engine.host_id() != HostId::SOLE)?;
+    let label = format!("forking-{}", engine.runtime().unix_millis()).parse().ok()?;
+    let kept = engine.checkpoint(volume, &label).await;
+    kept.inspect_err(|error| tracing::warn!(%volume, %error, "cannot checkpoint a fork")).ok()
 }
 
 /// Call it in a turn.

@@ -57,6 +57,9 @@ impl Trial {
 
     /// Every volume is running or resumable. Only `box` is left afterwards, and it runs.
     fn check(&mut self) {
+        for kept in self.host.names().iter().filter(|name| name.contains("@forking-")) {
+            self.host.run(&["delete", kept]);
+        }
         for volume in self.host.names().iter().rev() {
             wait_until("it runs or resumes", || {
                 let succeeds = |command: &[&str]| self.begin(command).wait().unwrap().success();
@@ -119,5 +122,15 @@ fn in_a_cluster_a_guest_that_was_being_saved_keeps_its_disk() {
         client.wait().unwrap();
         trial.check();
     }
-    trial.finish();
+
+    // By now the source runs again, so its disk goes with the host.
+    let mut client = trial.begin(&["vm", "fork", "box", "twin", "--count=6"]);
+    trial.await_step(&mut client, "twin-1");
+    trial.host.restart();
+    assert!(!client.wait().unwrap().success());
+    let kept =
+        trial.host.names().into_iter().find(|name| name.starts_with("box@forking-")).unwrap();
+    trial.host.run(&["vm", "fork", &kept, "rescued"]);
+    let answer = trial.host.tell("rescued", "");
+    assert_eq!((answer.identity, answer.notes), (trial.identity, trial.notes.join(" ")));
 }

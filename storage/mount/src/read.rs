@@ -10,7 +10,6 @@ use coppice_volume::keyed::{Item, Key, Lookup, Place};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
-use crate::operate::Known;
 use crate::state::State;
 use crate::{MountError, Session};
 
@@ -49,9 +48,6 @@ impl ReadAhead {
 }
 
 fn cached(state: &mut State, inode: u64, bytes: &Range<u64>) -> Option<Vec<Bytes>> {
-    // It may have been truncated since its size was read, and what is past the end is no hole.
-    let file = query::inode(&Known(&state.cache), inode).now_or_never()?.ok()?;
-    (bytes.end <= file.size).then_some(())?;
     let mut lookup = Lookup::new(Key::of_bytes(inode, bytes.clone()));
     state.cache.consult(&mut lookup);
     let runs = lookup.first_open().is_none().then(|| lookup.into_found().entries)?;
@@ -60,6 +56,10 @@ fn cached(state: &mut State, inode: u64, bytes: &Range<u64>) -> Option<Vec<Bytes
         _ => None,
     };
     let runs: Vec<_> = runs.iter().map(in_memory).collect::<Option<_>>()?;
+    // While another mount's change is under way, the size may be from before it and the runs from
+    // after, or the reverse. What looks like a hole may then lie past the end.
+    let data_bytes: usize = runs.iter().map(|(_, data)| data.len()).sum();
+    (state.is_delegated || data_bytes as u64 == bytes.end - bytes.start).then_some(())?;
     state.appetite.data_hit_bytes += bytes.end - bytes.start;
     Some(query::fill_holes(runs.into_iter(), bytes.clone()))
 }
