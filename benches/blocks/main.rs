@@ -3,16 +3,20 @@
 //! `cargo bench --bench blocks -- --help` lists the options.
 
 mod api;
+#[path = "../support/bench.rs"]
 mod bench;
 mod cases;
 mod fio;
 mod host;
 mod load;
 mod qemu;
+#[path = "../support/report.rs"]
 mod report;
+#[path = "../support/runner.rs"]
 mod runner;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+#[path = "../support/system.rs"]
 mod system;
 mod vhost;
 

@@ -4,18 +4,18 @@
 //! `cargo bench --bench buckets -- --help` lists the options.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/bench.rs"]
+#[path = "../support/bench.rs"]
 mod bench;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/report.rs"]
+#[path = "../support/report.rs"]
 mod report;
-#[path = "../blocks/runner.rs"]
+#[path = "../support/runner.rs"]
 mod runner;
 mod sides;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/system.rs"]
+#[path = "../support/system.rs"]
 mod system;
 
 use std::fs;

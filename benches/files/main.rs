@@ -4,13 +4,13 @@
 //! `cargo bench --bench files -- --help` lists the options.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/bench.rs"]
+#[path = "../support/bench.rs"]
 mod bench;
 mod corpus;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/report.rs"]
+#[path = "../support/report.rs"]
 mod report;
-#[path = "../blocks/runner.rs"]
+#[path = "../support/runner.rs"]
 mod runner;
 mod scale;
 mod sharing;
@@ -18,7 +18,7 @@ mod sides;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/system.rs"]
+#[path = "../support/system.rs"]
 mod system;
 mod workloads;
 

@@ -3,20 +3,20 @@
 //! `cargo bench --bench s3 -- --help` lists the options.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/bench.rs"]
+#[path = "../support/bench.rs"]
 mod bench;
 mod large;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/report.rs"]
+#[path = "../support/report.rs"]
 mod report;
-#[path = "../blocks/runner.rs"]
+#[path = "../support/runner.rs"]
 mod runner;
 mod servers;
 mod small;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/system.rs"]
+#[path = "../support/system.rs"]
 mod system;
 
 use crate::runner::case;

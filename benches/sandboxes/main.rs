@@ -3,19 +3,19 @@
 //! `cargo bench --bench sandboxes -- --help` lists the options.
 
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/bench.rs"]
+#[path = "../support/bench.rs"]
 mod bench;
 mod memory;
 mod peer;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/report.rs"]
+#[path = "../support/report.rs"]
 mod report;
-#[path = "../blocks/runner.rs"]
+#[path = "../support/runner.rs"]
 mod runner;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[allow(dead_code, reason = "each benchmark uses a part")]
-#[path = "../blocks/system.rs"]
+#[path = "../support/system.rs"]
 mod system;
 
 use crate::runner::case;
