@@ -16,7 +16,7 @@ const PEERS: [&str; 2] = [
     "exec rclone --config '' mount --s3-provider Minio --s3-endpoint $AWS_ENDPOINT_URL \
      --s3-access-key-id $AWS_ACCESS_KEY_ID --s3-secret-access-key $AWS_SECRET_ACCESS_KEY :s3:bucket m",
     "AWSACCESSKEYID=$AWS_ACCESS_KEY_ID AWSSECRETACCESSKEY=$AWS_SECRET_ACCESS_KEY \
-     exec s3fs bucket m -f -o url=$AWS_ENDPOINT_URL,endpoint=$AWS_REGION,use_path_request_style,compat_dir,dbglevel=crit",
+     exec s3fs bucket m -f -o url=$AWS_ENDPOINT_URL,endpoint=$AWS_REGION,use_path_request_style,dbglevel=crit",
 ];
 
 #[derive(Clone, Copy, Default)]
