@@ -44,6 +44,13 @@ impl BucketMirror {
             }
         }
         let mut draft = Draft::new(before);
+        // The transaction may have changed the ledger or the queue itself, and that must stand.
+        for change in changes.changes().filter(|change| change.keys().start.object == VOLUME) {
+            match change.clone() {
+                Change::Put(item) => draft.put_item(item),
+                Change::Clear(keys) => draft.clear(keys),
+            }
+        }
         for (number, touch) in touches {
             self.note_inode(&mut draft, number, touch).await?;
         }

@@ -77,6 +77,11 @@ impl Session {
             parts = look();
         }
         if let Some(parts) = parts {
+            // The kernel keeps it from here on, and memory that is used again is the cheapest. A file in
+            // several runs is being changed, and the kernel will ask again.
+            if parts.len() == 1 && bytes == (0..size) {
+                self.0.state.lock().cache.forget(Key::of_bytes(inode, bytes));
+            }
             return Ok(parts);
         }
         let Some(pieces) = self.read_ahead(inode, &bytes, size) else {

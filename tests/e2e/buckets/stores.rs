@@ -28,6 +28,7 @@ fn work(mut user: User) {
            coppice refresh data; same theirsfresh cat m/papers/deep/2 m/new/file; test ! -e m/papers/deep/3
            put data/papers/deep/1 outside; echo inside >>m/papers/deep/1
            coppice sync data | grep -q 'someone else wrote it too'
+           coppice --json sync data | grep '"conflict_count":1,' >/dev/null
            same outside cat m/papers/deep/1; same $'text 1\ninside' cat m/papers/deep/1.conflict-*
            cp -rL m shown"#,
     );
