@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::host::Host;
+use crate::blocks::host::Host;
 use crate::support;
 
 pub struct Api(support::Api);

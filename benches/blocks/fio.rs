@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::load::{Load, Sample};
+use crate::blocks::load::{Load, Sample};
 use crate::system::{self, Process};
 
 pub fn run(sockets: &[PathBuf], load: Load) -> Result<Sample> {

@@ -12,9 +12,9 @@ use rand::seq::index;
 use rustix::process::Signal;
 
 use crate::bench::{Bench, GIB, KIB, TIB};
-use crate::load::{Load, Protocol};
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::vhost::Driver;
 use crate::system::{self, Process};
-use crate::vhost::Driver;
 
 /// The checkpoint that [`Host::create_base`] makes.
 pub const BASE: &str = "base@full";

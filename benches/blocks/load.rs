@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::bench::{KIB, MIB};
-use crate::{fio, vhost};
+use crate::blocks::{fio, vhost};
 
 #[derive(Clone, Copy)]
 pub enum Protocol {

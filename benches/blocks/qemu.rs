@@ -8,7 +8,7 @@ use anyhow::Result;
 use rustix::process::Signal;
 
 use crate::bench::Bench;
-use crate::load::{Load, Protocol};
+use crate::blocks::load::{Load, Protocol};
 use crate::system::{self, Process};
 
 const CREATE: &str = "create -q -f qcow2 -o extended_l2=on,cluster_size=128k";

@@ -10,7 +10,7 @@ use rand::seq::index;
 use rand::{RngExt, SeedableRng};
 
 use crate::bench::quantile;
-use crate::load::{Load, Sample};
+use crate::blocks::load::{Load, Sample};
 
 /// One queue, whose buffers hold random data.
 pub struct Driver {

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::bench::Bench;
-use crate::sides::shell;
+use crate::files::sides::shell;
 
 const FILES: u64 = 10_000;
 const FILES_PER_DIRECTORY: u32 = 12;

@@ -6,10 +6,10 @@ use anyhow::Result;
 use coppice_testbed::{Proxy, unused_address};
 
 use crate::bench::{Bench, interleave, median};
+use crate::files::sides::shell;
+use crate::files::workloads::{GREP, untar};
 use crate::report::{Row, Target};
-use crate::sides::shell;
 use crate::support::{Host, Mount};
-use crate::workloads::{GREP, untar};
 
 const ONE_WAY: Duration = Duration::from_micros(500);
 

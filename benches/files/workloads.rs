@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::bench::{Bench, interleave, median};
-use crate::corpus;
+use crate::files::corpus;
+use crate::files::sides::{JUICEFS, NAMES, NATIVE, Side, has_juicefs};
 use crate::report::{Row, Target};
-use crate::sides::{JUICEFS, NAMES, NATIVE, Side, has_juicefs};
 
 pub const GREP: &str = "grep -r no-such-word tree || test $? = 1";
 
@@ -13,7 +13,7 @@ pub fn untar(bench: &Bench) -> Result<String> {
     Ok(format!("tar -xf '{}/tree.tar'; sync .", corpus::source_tree(bench)?.display()))
 }
 
-/// A measure, the side that it has a target against, and the share of that side's time that it may take.
+/// A measure, the side that it has a target against, and how many times as fast it should be.
 type Measure = (&'static str, usize, f64);
 
 fn compare<const COUNT: usize>(
@@ -26,18 +26,16 @@ fn compare<const COUNT: usize>(
         is_present(side).then(|| sample(&mut Side::new(bench, side)?)).transpose()
     })?;
     let mut rows = Vec::new();
-    for (index, (name, rival, share)) in measures.into_iter().enumerate() {
-        let milliseconds =
-            |side: usize| 1e3 * median(samples[side].iter().flatten().map(|times| times[index]));
-        for side in (1..NAMES.len()).filter(|side| is_present(*side)) {
-            let target = if side == rival { Target::AtMost(share) } else { Target::Unset };
-            rows.push(Row::new(
-                &format!("{name}, ms"),
-                milliseconds(0),
-                (NAMES[side], milliseconds(side)),
-                target,
-            ));
-        }
+    for (index, (name, rival, speedup)) in measures.into_iter().enumerate() {
+        let figure = |side: usize| {
+            (NAMES[side], 1e3 * median(samples[side].iter().flatten().map(|times| times[index])))
+        };
+        let others = (1..NAMES.len()).filter(|side| *side != rival && is_present(*side));
+        let row = match is_present(rival) {
+            true => Row::timed_beside(name, figure(0).1, figure(rival), speedup),
+            false => Row::new(&format!("{name}, ms"), figure(0).1, figure(NATIVE), Target::Unset),
+        };
+        rows.push(row.noting("others", others.map(figure)));
     }
     Ok(rows)
 }
@@ -46,12 +44,12 @@ pub fn source_tree(bench: &Bench) -> Result<Vec<Row>> {
     let (untar, origin) = (untar(bench)?, corpus::source_tree(bench)?.join("tree"));
     let clone = format!("git clone -q --no-hardlinks '{}' clone; sync .", origin.display());
     let measures = [
-        ("untar", JUICEFS, 0.333),
-        ("`grep -r`, newly mounted", JUICEFS, 0.333),
-        ("`grep -r`, warm", NATIVE, 2.0),
-        ("`git clone`", JUICEFS, 0.333),
-        ("`git status`, warm", NATIVE, 2.0),
-        ("`rm -r`", JUICEFS, 0.333),
+        ("untar", JUICEFS, 3.0),
+        ("`grep -r`, newly mounted", JUICEFS, 3.0),
+        ("`grep -r`, warm", NATIVE, 0.5),
+        ("`git clone`", JUICEFS, 3.0),
+        ("`git status`, warm", NATIVE, 0.5),
+        ("`rm -r`", JUICEFS, 3.0),
     ];
     compare(bench, measures, |side| {
         let warm = |side: &Side, script| {
@@ -78,15 +76,15 @@ pub fn data(bench: &Bench) -> Result<Vec<Row>> {
         bench.scaled(500)
     );
     let source = bench.scratch.join("random");
-    crate::sides::shell(
+    crate::files::sides::shell(
         bench.scratch,
         &format!("head -c {}M /dev/urandom >random", bench.scaled(1024)),
     )?;
     let write = format!("dd if='{}' of=large bs=1M conv=fsync", source.display());
     let measures = [
-        ("500 SQLite commits", JUICEFS, 0.5),
-        ("write 1 GiB", JUICEFS, 0.5),
-        ("read 1 GiB, newly mounted", JUICEFS, 0.5),
+        ("500 SQLite commits", JUICEFS, 2.0),
+        ("write 1 GiB", JUICEFS, 2.0),
+        ("read 1 GiB, newly mounted", JUICEFS, 2.0),
     ];
     compare(bench, measures, |side| {
         let (committed, written) = (side.time(&commits)?, side.time(&write)?);

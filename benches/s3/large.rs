@@ -9,7 +9,7 @@ use s3s::crypto::{Checksum, Md5};
 
 use crate::bench::{Bench, MIB, interleave, median};
 use crate::report::{Row, Target};
-use crate::servers::{Servers, rate, rate_of};
+use crate::s3::servers::{Servers, rate, rate_of};
 use crate::support::{S3Access, noise};
 
 const CONNECTIONS: usize = 4;
@@ -94,16 +94,10 @@ pub fn transfers(bench: &Bench) -> Result<Vec<Row>> {
         let [ours, minio, most] = samples
             .each_ref()
             .map(|side| PART_MIB as f64 * median(side.iter().map(|it| it[index])));
-        // Either target is enough, so only the lower one is set.
-        let targets = if 2.0 * minio <= 0.8 * most {
-            [Target::AtLeast(2.0), Target::Unset]
-        } else {
-            [Target::Unset, Target::AtLeast(0.8)]
-        };
-        rows.extend([
-            Row::new(measure, ours, ("MinIO", minio), targets[0]),
-            Row::new(measure, ours, (limit, most), targets[1]),
-        ]);
+        rows.extend(Row::either(
+            Row::beside(measure, ours, ("MinIO", minio), Target::AtLeast(2.0)),
+            Row::beside(measure, ours, (limit, most), Target::AtLeast(0.8)),
+        ));
     }
     Ok(rows)
 }

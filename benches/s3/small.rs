@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::bench::{Bench, interleave, median};
 use crate::report::{Row, Target};
-use crate::servers::{self, Servers, rate};
+use crate::s3::servers::{self, Servers, rate};
 use crate::support::{S3Client, noise};
 
 const CONNECTIONS: usize = 16;
@@ -39,15 +39,15 @@ pub fn requests(bench: &Bench) -> Result<Vec<Row>> {
         ])
     })?;
     let measures = [
-        ("PUTs of 4 KiB/s", 3.0),
-        ("GETs of 4 KiB/s", 2.0),
-        ("HEADs/s", 2.0),
-        ("pages of 1,000 keys/s", 2.0),
+        ("PUTs of 4 KiB, per second", 3.0),
+        ("GETs of 4 KiB, per second", 2.0),
+        ("HEADs, per second", 2.0),
+        ("pages of 1,000 keys, per second", 2.0),
     ];
     let row = |(index, (measure, target))| {
         let [ours, theirs] =
             samples.each_ref().map(|side| median(side.iter().map(|it: &[f64; 4]| it[index])));
-        Row::new(measure, ours, ("MinIO", theirs), Target::AtLeast(target))
+        Row::beside(measure, ours, ("MinIO", theirs), Target::AtLeast(target))
     };
     Ok(measures.into_iter().enumerate().map(row).collect())
 }

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::{Context, Result};
 
 use crate::bench::{Bench, GIB, MIB, interleave, mebibytes, median, milliseconds};
-use crate::peer::Machine;
 use crate::report::{Row, Target};
+use crate::sandboxes::peer::Machine;
 use crate::support::{Guests, Host};
 use crate::system;
 
@@ -53,10 +53,10 @@ fn prepare(bench: &Bench) -> Result<(Guests, Machine, String)> {
 }
 
 fn compare(measure: &str, [ours, peer]: [f64; 2], target: Target) -> Row {
-    Row::new(&format!("{measure}, ms"), ours, (PEER, peer), target)
+    Row::beside(&format!("{measure}, ms"), ours, (PEER, peer), target)
 }
 
-const TWICE_AS_FAST: Target = Target::AtMost(0.5);
+const TWICE_AS_FAST: Target = Target::TimesAsFast(2.0);
 
 pub fn pause_and_resume(bench: &Bench) -> Result<Vec<Row>> {
     let (host, machine, fill) = prepare(bench)?;

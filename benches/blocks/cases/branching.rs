@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::api::Api;
 use crate::bench::{Bench, GIB, TIB, interleave, median, milliseconds};
-use crate::host::{BASE, Host};
-use crate::load::{Load, Protocol};
-use crate::qemu::{Qemu, Tuning};
+use crate::blocks::api::Api;
+use crate::blocks::host::{BASE, Host};
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::qemu::{Qemu, Tuning};
+use crate::blocks::{fio, vhost};
 use crate::report::{Row, Target};
-use crate::{fio, system, vhost};
+use crate::system;
 
 const CALLS_PER_ROUND: u64 = 40;
 /// With a fixed rate and a fixed pause, each checkpoint meets the same amount of dirty data.
@@ -102,7 +103,7 @@ pub fn whole_command(bench: &Bench) -> Result<Vec<Row>> {
     })?;
     let [ours, peer] = times.map(median);
     let peer = ("`qemu-img create -b`", peer);
-    Ok(vec![Row::new("the whole `branch` command, ms", ours, peer, Target::AtMost(1.0))])
+    Ok(vec![Row::timed_beside("the whole `branch` command", ours, peer, 1.0)])
 }
 
 /// Two branches get the same writes: one all at once, the other a few in each of its ancestors.

@@ -12,13 +12,13 @@ use coppice_vhost_client::Request;
 use serde_json::json;
 
 use crate::bench::{Bench, GIB, KIB, interleave, median, milliseconds};
-use crate::host::scattered_offsets;
-use crate::load::{Load, Protocol};
-use crate::qemu::{Qemu, Tuning};
+use crate::blocks::host::scattered_offsets;
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::qemu::{Qemu, Tuning};
+use crate::blocks::vhost::Driver;
 use crate::report::{Row, Target};
 use crate::support::{Cluster, Host, Nbd, noise};
 use crate::system;
-use crate::vhost::Driver;
 
 const BLOCK: usize = 4096;
 /// One way, to the host's own zone, the nearer other zone and the farther one.
@@ -61,7 +61,7 @@ pub fn writes(bench: &Bench) -> Result<Vec<Row>> {
             Ok(sample.requests_per_second * scale)
         })?;
         let [ours, cached, direct] = rates.map(median);
-        rows.push(Row::new(measure, ours, ("one copy in qcow2", cached.max(direct)), target));
+        rows.push(Row::beside(measure, ours, ("one copy in qcow2", cached.max(direct)), target));
     }
     Ok(rows)
 }

@@ -11,8 +11,8 @@ mod speed;
 use anyhow::Result;
 
 use crate::bench::{MIB, mebibytes};
-use crate::host::Host;
-use crate::load::Protocol;
+use crate::blocks::host::Host;
+use crate::blocks::load::Protocol;
 use crate::report::{Row, Target};
 use crate::runner::{Case, case};
 

@@ -6,12 +6,12 @@ use rand::seq::SliceRandom;
 use rustix::process::Signal;
 
 use super::{MEMORY_BYTES, peak_memory};
-use crate::api::Api;
 use crate::bench::{Bench, KIB, MIB, TIB, interleave, median, milliseconds};
-use crate::host::{BASE, Host, scattered_offsets};
-use crate::load::{Load, Protocol};
+use crate::blocks::api::Api;
+use crate::blocks::host::{BASE, Host, scattered_offsets};
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::vhost::{self, Driver};
 use crate::report::{Row, Target};
-use crate::vhost::{self, Driver};
 
 pub fn many_extents(bench: &Bench) -> Result<Vec<Row>> {
     let mut host = Host::start(bench, "host", Some(MEMORY_BYTES))?;

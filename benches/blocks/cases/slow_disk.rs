@@ -9,9 +9,9 @@ use rustix::process::Signal;
 
 use super::{MEMORY_BYTES, peak_memory};
 use crate::bench::{Bench, GIB, KIB, MIB};
-use crate::host::Host;
-use crate::load::{Load, Protocol};
-use crate::qemu;
+use crate::blocks::host::Host;
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::qemu;
 use crate::report::Row;
 use crate::system::{self, Process};
 

@@ -7,11 +7,12 @@ use anyhow::{Result, anyhow};
 use coppice_vhost_client::Request;
 
 use crate::bench::{Bench, GIB, KIB, MIB, interleave, mebibytes, median, milliseconds};
-use crate::host::{BASE, Host};
-use crate::load::{Load, Protocol};
-use crate::qemu::{Qemu, Tuning};
+use crate::blocks::host::{BASE, Host};
+use crate::blocks::load::{Load, Protocol};
+use crate::blocks::qemu::{Qemu, Tuning};
+use crate::blocks::vhost;
 use crate::report::{Row, Target};
-use crate::{system, vhost};
+use crate::system;
 
 fn stored_after_gc(host: &Host, situation: &str, live_bytes: u64) -> Result<Vec<Row>> {
     host.run(&["gc"])?;
@@ -102,7 +103,7 @@ pub fn sustained_overwrites(bench: &Bench, block_bytes: u64, depth: u64) -> Resu
     let (live, asked) = (mebibytes(size_bytes), mebibytes(load.total_bytes()));
     Ok(vec![
         Row::new(speed, sustained, ("when just filled", fresh), Target::AtLeast(0.7)),
-        Row::new(
+        Row::beside(
             speed,
             sustained,
             ("qcow2, the better tuning", cached.max(direct)),

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, GIB, KIB, interleave, median};
-use crate::host::{BASE, Host};
-use crate::load::{Load, Protocol, Sample};
-use crate::qemu::{Qemu, Tuning};
+use crate::blocks::host::{BASE, Host};
+use crate::blocks::load::{Load, Protocol, Sample};
+use crate::blocks::qemu::{Qemu, Tuning};
 use crate::report::{Row, Target};
 use crate::system;
 
@@ -187,16 +187,10 @@ impl Workload {
         let (unit, per_request) =
             if is_large { ("MB/s", self.load.block_bytes as f64 / 1e6) } else { ("IOPS", 1.0) };
         let [our_rate, peer_rate] = [ours, peer].map(|it| it.requests_per_second * per_request);
-        let peer_p99 = (&*peer_name, peer.p99_microseconds);
-        Ok(vec![
-            Row::new(
-                &format!("{}, {unit}", self.title),
-                our_rate,
-                (&peer_name, peer_rate),
-                self.target,
-            ),
-            Row::new("p99 latency, µs", ours.p99_microseconds, peer_p99, Target::Unset),
-        ])
+        let measure = format!("{}, {unit}", self.title);
+        let p99s = [("Coppice", ours.p99_microseconds), ("qcow2", peer.p99_microseconds)];
+        let row = Row::beside(&measure, our_rate, (&peer_name, peer_rate), self.target);
+        Ok(vec![row.noting("p99, µs", p99s)])
     }
 
     fn sample(

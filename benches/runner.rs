@@ -1,4 +1,4 @@
-//! A benchmark's command line: it runs the chosen cases and prints the table.
+//! The benchmark's command line: it runs the chosen cases and prints the table.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use clap::Parser;
 
 use crate::bench::Bench;
 use crate::report::{Report, Row};
-use crate::system;
+use crate::{chart, system};
 
 type Measure = dyn Fn(&Bench) -> Result<Vec<Row>>;
 
@@ -36,13 +36,16 @@ struct Arguments {
     /// A directory on the disk to measure. A full run needs 50 GB there
     #[arg(long, default_value = "/var/tmp")]
     dir: PathBuf,
+    /// Also draw the ratios to the peers, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Given by `cargo bench`, and not by `cargo test`
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 pub fn run(mut cases: Vec<Case>) -> Result<()> {
-    let Arguments { filters, list, quick, rounds, dir, bench } = Arguments::parse();
+    let Arguments { filters, list, quick, rounds, dir, chart, bench } = Arguments::parse();
     for filter in &filters {
         let is_known = cases.iter().any(|case| case.name.contains(filter));
         ensure!(is_known || !bench, "no case matches `{filter}`: see --list");
@@ -64,6 +67,9 @@ pub fn run(mut cases: Vec<Case>) -> Result<()> {
         system::set_aside_sparse_files(scratch.path(), root.path())?;
     }
     print!("{report}");
+    if let Some(path) = chart {
+        std::fs::write(path, chart::draw(&report.bars)?)?;
+    }
     ensure!(!system::was_interrupted(), "interrupted");
     ensure!(report.is_complete(), "some cases could not be measured");
     Ok(())
