@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use coppice_mount::{Kernel, Stale, Trust};
 use coppice_posix::{Inode, Site};
 use coppice_volume::keyed::Blob;
@@ -145,6 +146,27 @@ impl Caches {
         self.with_node(inode, |node| {
             (node.is_established, node.has_pages) = (true, node.has_pages | fills_pages)
         });
+    }
+
+    /// Puts a file's contents in the kernel's pages, unless it may have some or anyone has it open.
+    /// No open may be answered meanwhile. `is_current` is asked afterwards, because an invalidation
+    /// may have come before the pages.
+    pub fn fill_unopened(
+        &self,
+        inode: u64,
+        contents: impl FnOnce() -> Option<Bytes>,
+        is_current: impl FnOnce() -> bool,
+    ) {
+        let is_untouched = |node: &Node| node.opens == 0 && !node.has_pages;
+        if self.held.lock().nodes.get(&inode).is_some_and(is_untouched)
+            && let Some((notifier, numbering)) = self.kernel.get().map(|kernel| &**kernel)
+            && let Some(contents) = contents()
+        {
+            self.used(inode, true);
+            if notifier.store(numbering.node(inode), 0, &contents).is_err() || !is_current() {
+                _ = notifier.inval_inode(numbering.node(inode), 0, 0);
+            }
+        }
     }
 
     pub fn unlinked(&self, inode: u64) {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use coppice_files::protocol::join;
 use coppice_mount::{Kernel, Stale};
 use coppice_posix::{AttributeChange, NewInode, Operation, Outcome, Site, query};
 use fuser::{Errno, FallocateFlags, FileHandle, FopenFlags, OpenFlags, WriteFlags};
@@ -12,6 +13,9 @@ use crate::directories::Entry;
 use crate::translate::{Answer, Fault};
 
 pub static NEXT_HANDLE: AtomicU64 = AtomicU64::new(1);
+
+/// What the kernel would ask for with its first read.
+const FILLED_BYTES_MAX: u64 = 128 << 10;
 
 pub type Opened = (FileHandle, FopenFlags);
 
@@ -32,6 +36,18 @@ impl FileSystem {
             how |= FopenFlags::FOPEN_NOFLUSH;
         }
         (FileHandle(NEXT_HANDLE.fetch_add(1, Ordering::Relaxed)), how)
+    }
+
+    /// Saves a small file's reader the request for its contents. Only for the thread that takes the
+    /// kernel's requests, before it answers an open.
+    pub fn fill_pages(&self, inode: u64, OpenFlags(flags): OpenFlags) {
+        if flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_DIRECT) == libc::O_RDONLY
+            && !self.is_in_guest
+        {
+            let stamp = self.session.stamp();
+            let contents = || self.session.read_whole_now(inode, FILLED_BYTES_MAX).map(join);
+            self.caches.fill_unopened(inode, contents, || self.trust(stamp).is_delegated);
+        }
     }
 
     pub async fn open(&self, inode: u64, flags: OpenFlags, clears_set_id: bool) -> Answer<Opened> {

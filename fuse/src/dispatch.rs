@@ -354,6 +354,7 @@ impl Filesystem for Dispatcher {
             return reply.error(Errno::ENOSYS);
         }
         let inode = self.inode(node);
+        self.file_system.fill_pages(inode, flags);
         serve!(
             self,
             Change,

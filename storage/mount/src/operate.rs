@@ -26,9 +26,9 @@ const FETCHES_MAX: usize = 8;
 const KEPT_WRITE_BYTES_MAX: usize = 8 << 10;
 
 /// The cache as a view that never waits.
-struct Known<'a>(&'a Cache);
+pub(crate) struct Known<'a>(pub &'a Cache);
 
-enum Unknown {
+pub(crate) enum Unknown {
     Key(Key),
     Malformed,
 }

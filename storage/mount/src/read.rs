@@ -10,6 +10,7 @@ use coppice_volume::keyed::{Item, Key, Lookup, Place};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 
+use crate::operate::Known;
 use crate::state::State;
 use crate::{MountError, Session};
 
@@ -70,18 +71,17 @@ impl Session {
         let size = query::inode(self, inode).await?.size;
         let bytes = bytes.start.min(size)
             ..bytes.end.min(size).min(bytes.start.saturating_add(READ_BYTES_MAX));
-        let look = || cached(&mut self.0.state.lock(), inode, &bytes);
+        let look = || self.take_cached(&mut self.0.state.lock(), inode, &bytes, size);
         let mut parts = look();
+        if parts.is_none() && size <= SMALL_FILE_BYTES_MAX {
+            self.await_page_ahead(inode).await;
+            parts = look();
+        }
         if parts.is_none() && size <= SMALL_FILE_BYTES_MAX {
             self.fetch(Key::of_bytes(inode, bytes.clone()).start, true).await?;
             parts = look();
         }
         if let Some(parts) = parts {
-            // The kernel keeps it from here on, and memory that is used again is the cheapest. A file in
-            // several runs is being changed, and the kernel will ask again.
-            if parts.len() == 1 && bytes == (0..size) {
-                self.0.state.lock().cache.forget(Key::of_bytes(inode, bytes));
-            }
             return Ok(parts);
         }
         let Some(pieces) = self.read_ahead(inode, &bytes, size) else {
@@ -103,6 +103,31 @@ impl Session {
             }
         }
         Ok(parts)
+    }
+
+    /// All of a small file, if this mount has the delegation and the bytes.
+    pub fn read_whole_now(&self, inode: u64, bytes_max: u64) -> Option<Vec<Bytes>> {
+        let state = &mut *self.0.state.lock();
+        (state.is_delegated && state.has_lease() && state.performing.is_empty()).then_some(())?;
+        let size = query::inode(&Known(&state.cache), inode).now_or_never()?.ok()?.size;
+        (1..=bytes_max).contains(&size).then(|| self.take_cached(state, inode, &(0..size), size))?
+    }
+
+    fn take_cached(
+        &self,
+        state: &mut State,
+        inode: u64,
+        bytes: &Range<u64>,
+        size: u64,
+    ) -> Option<Vec<Bytes>> {
+        let parts = cached(state, inode, bytes)?;
+        // The kernel keeps it from here on, and memory that is used again is the cheapest. A file in
+        // several runs is being changed, and the kernel will ask again.
+        if parts.len() == 1 && *bytes == (0..size) {
+            state.cache.forget(Key::of_bytes(inode, bytes.clone()));
+        }
+        self.stay_ahead_of(state, inode);
+        Some(parts)
     }
 
     async fn read_from_owner(self, inode: u64, bytes: Range<u64>) -> Result<Bytes, MountError> {

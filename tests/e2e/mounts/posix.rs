@@ -31,15 +31,17 @@ fn pjdfstest_finds_no_failure() {
 /// `COPPICE_FSX_OPERATIONS` says how many.
 #[test]
 fn fsx_runs_clean() {
-    let count = std::env::var("COPPICE_FSX_OPERATIONS").unwrap_or("5000".into());
+    // fsx never unmaps what it has read, so a run slows down and then runs out of mappings.
+    const RUN_OPERATIONS: u64 = 5000;
+    let count = std::env::var("COPPICE_FSX_OPERATIONS").map_or(1, |text| text.parse().unwrap());
     alone_and_shared(|host| {
         let settings = "flen = 1048576
             weights = { posix_fallocate = 1, punch_hole = 1, sendfile = 1, posix_fadvise = 1, copy_file_range = 1 }";
         std::fs::write(host.path("settings.toml"), settings).unwrap();
-        assert_contains(
-            &host.shell(&format!("fsx -f settings.toml -S 7 -N {count} a/file")),
-            "A-OK",
-        );
+        for run in 0..u64::div_ceil(count, RUN_OPERATIONS) {
+            let fsx = format!("fsx -f settings.toml -S {} -N {RUN_OPERATIONS} a/file", 7 + run);
+            assert_contains(&host.shell(&fsx), "A-OK");
+        }
     });
 }
 

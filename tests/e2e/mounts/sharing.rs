@@ -34,6 +34,32 @@ assert os.pread(kept['r'], 9, 0) == b'gone'
 }
 
 #[test]
+fn contents_that_were_fetched_ahead_give_way_to_changes() {
+    let host = Host::start();
+    let _mount = host.mounted(["a"]);
+    check(
+        &host,
+        "
+names, text = range(1500), lambda name, turn=0: b'%07d%d' % (name, turn) * 1000
+for name in names: put(f'a/{name}', text(name))
+coppice('unmount', 'a'); coppice('mount', 'vol', 'a')
+try:
+    for name in names[:1000]:
+        assert get(f'a/{name}') == text(name, name >= 100), name
+        put(f'a/{name + 100}', text(name + 100, 1))
+    # Opening it has filled the kernel's pages.
+    with open('a/1200', 'rb') as unread:
+        os.mkdir('b'); coppice('mount', 'vol', 'b')
+        for name in names[1000:]: put(f'b/{name}', text(name, 2))
+        assert unread.read() == text(1200, 2)
+    for name in names[1000:]: assert get(f'a/{name}') == text(name, 2), name
+finally:
+    for mount in 'ab': coppice('unmount', mount)
+",
+    );
+}
+
+#[test]
 fn a_read_that_races_a_truncation_sees_no_zeroes() {
     let host = Host::start();
     let _mounts = host.mounted(["a", "b"]);
