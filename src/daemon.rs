@@ -89,7 +89,7 @@ pub fn run<E: From<io::Error>>(
 /// for each 4 KiB: more than filling it.
 fn keep_freed_buffers() {
     #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 24 << 20)]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TRIM_THRESHOLD, 24 << 20)]
     {
         // SAFETY: it only sets a number, under the allocator's own lock.
         unsafe { libc::mallopt(setting, bytes) };

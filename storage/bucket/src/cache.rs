@@ -22,6 +22,8 @@ const PAGE_BYTES: u64 = 1 << 20;
 const SPAN_PAGES: u64 = 8;
 pub(crate) const SPAN_BYTES: u64 = SPAN_PAGES * PAGE_BYTES;
 const PAGES_AHEAD_MAX: u64 = 48;
+/// More than a mount asks for at once.
+const PAGES_BEHIND: u64 = 16;
 const REQUESTS_AHEAD_MAX: usize = 48;
 /// What a page takes in memory beside its bytes.
 const PAGE_OVERHEAD_BYTES: usize = 256;
@@ -55,6 +57,13 @@ struct Memory {
     order: VecDeque<Name>,
     bytes: usize,
     flights: BTreeMap<Name, Flight>,
+}
+
+impl Memory {
+    /// Its place in the order counts until that is reached.
+    fn forget(&mut self, name: &Name) {
+        self.bytes -= self.pages.remove(name).map_or(0, |page| page.len());
+    }
 }
 
 /// One version of one object.
@@ -91,8 +100,8 @@ impl Cache {
             memory.bytes += weight;
         }
         while let Some(oldest) = memory.order.pop_front_if(|_| memory.bytes > self.0.bytes_max) {
-            let dropped = memory.pages.remove(&oldest);
-            memory.bytes -= dropped.map_or(0, |page| page.len() + PAGE_OVERHEAD_BYTES);
+            memory.forget(&oldest);
+            memory.bytes -= PAGE_OVERHEAD_BYTES;
         }
     }
 }
@@ -237,7 +246,18 @@ impl Cached {
         for page in pages.clone() {
             parts.push(cut(&self.page(page, pages.end).await?, page * PAGE_BYTES, &bytes));
         }
+        self.drop_behind(pages.start);
         Ok(coppice_files::protocol::join(parts))
+    }
+
+    /// A reader that runs through a large object then reuses a little memory, which is quicker than
+    /// getting more, and pushes no small files out.
+    fn drop_behind(&self, page: u64) {
+        let Some(passed) = page.checked_sub(PAGES_BEHIND) else { return };
+        let name = self.page_name(passed);
+        if self.cache.0.segments.has_foreign(name) {
+            self.cache.0.memory.lock().forget(&name);
+        }
     }
 
     /// Returns when `bytes`, which start at a page, are on the disk.

@@ -6,7 +6,7 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 
 /// Fresh memory costs a page fault for each 4 KiB, more than filling it, so large buffers are kept.
 static POOL: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
-const POOLED_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=5 << 18;
+const POOLED_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=9 << 18;
 const POOLED_COUNT_MAX: usize = 16;
 
 /// The bytes of one range of a file, aligned in memory as they are in the file and with room to

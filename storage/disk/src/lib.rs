@@ -83,11 +83,6 @@ pub trait Reader: Send + Sync + 'static {
         source: Source,
     ) -> io::Result<FileBuffer>;
 
-    /// Whether a large read had better use [`Source::Device`]. It counts the read as made.
-    fn prefers_device(&self, _length: u64) -> bool {
-        false
-    }
-
     /// Starts to bring a range into the cache.
     fn prefetch(&self, offset: u64, length: u64);
 }

@@ -95,7 +95,15 @@ impl S3 {
         if tag(reply.e_tag())? != wanted {
             return Err(StoreError::Changed);
         }
-        Ok(reply.body.collect().await.map_err(|error| unavailable(&error))?.into_bytes())
+        // Piece by piece, so that the connection can reuse its buffer.
+        let length = (bytes.end - bytes.start) as usize;
+        let (mut pieces, mut body) = (reply.body, Vec::with_capacity(length));
+        while body.len() <= length
+            && let Some(piece) = pieces.try_next().await.map_err(|error| unavailable(&error))?
+        {
+            body.extend_from_slice(&piece);
+        }
+        Ok(body.into())
     }
 
     async fn find_version(&self, key: &str, wanted: &str) -> Result<Option<String>> {

@@ -4,7 +4,6 @@ use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use coppice_runtime::Runtime;
@@ -23,8 +22,6 @@ pub(super) struct LocalReader {
     file: File,
     path: PathBuf,
     warmer: Arc<Warmer>,
-    /// What large reads have taken.
-    bulk_bytes: AtomicU64,
     runtime: Runtime,
 }
 
@@ -35,7 +32,7 @@ impl LocalReader {
         warmer: Arc<Warmer>,
         runtime: Runtime,
     ) -> io::Result<Self> {
-        Ok(Self { id, file: File::open(&path)?, path, warmer, bulk_bytes: 0.into(), runtime })
+        Ok(Self { id, file: File::open(&path)?, path, warmer, runtime })
     }
 
     fn read_blocking(&self, offset: u64, length: usize, source: Source) -> io::Result<FileBuffer> {
@@ -86,13 +83,6 @@ impl Reader for LocalReader {
     ) -> io::Result<FileBuffer> {
         let runtime = self.runtime.clone();
         runtime.blocking_briefly(move || self.read_blocking(offset, length, source)).await
-    }
-
-    /// Growing the cache can be several times slower than the device, so it is left until a file
-    /// is read a second time.
-    fn prefers_device(&self, length: u64) -> bool {
-        let before = self.bulk_bytes.fetch_add(length, Ordering::Relaxed);
-        self.file.metadata().is_ok_and(|file| before < file.len())
     }
 
     fn prefetch(&self, offset: u64, length: u64) {

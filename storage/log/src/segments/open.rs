@@ -1,5 +1,6 @@
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use coppice_disk::{Reader, Source};
 use coppice_runtime::Weigh;
@@ -13,6 +14,8 @@ use crate::{LogError, SegmentId, SegmentRecord, SegmentState, Site};
 
 /// More than an open segment takes in memory, so that the cache's budget also bounds descriptors.
 pub(super) const DESCRIPTOR_WEIGHT_BYTES: u64 = 16 << 10;
+/// From this size an append has bypassed the page cache too.
+pub(super) const BULK_BYTES_MIN: usize = 256 << 10;
 
 /// A segment as of one placement, open for reading.
 pub(crate) struct OpenSegment {
@@ -22,6 +25,8 @@ pub(crate) struct OpenSegment {
     /// The same as `readers.any`, if that goes through the local cache.
     cached: Option<Arc<CachedReader>>,
     kept: Option<KeptRanges>,
+    /// What large reads may still take past the caches.
+    bypass_bytes: AtomicU64,
 }
 
 impl Weigh for OpenSegment {
@@ -35,6 +40,27 @@ impl OpenSegment {
     pub fn locate(&self, stored: &Range<u32>) -> Result<u64, LogError> {
         let offset = self.kept.as_ref().map_or(Some(stored.start), |kept| kept.locate(stored));
         offset.map(u64::from).ok_or(LogError::Gone(self.key.segment))
+    }
+
+    /// Filling a cache can be several times slower than the device or node behind it, so large reads
+    /// fill none until the segment is read a second time.
+    pub(super) fn bypasses_caches(&self, stored: &Range<u32>) -> bool {
+        let length = stored.len() as u64;
+        let is_cached = |cached: &Arc<CachedReader>| {
+            self.locate(stored).is_ok_and(|offset| cached.has(&(offset..offset + length)))
+        };
+        stored.len() >= BULK_BYTES_MIN
+            && self.bypass_bytes.load(Ordering::Relaxed) >= length
+            && !self.cached.as_ref().is_some_and(is_cached)
+    }
+
+    /// Whether it has filled `plain`, past the caches.
+    pub(super) async fn read_in_bulk(&self, stored: &Range<u32>, plain: &mut [u8]) -> bool {
+        let Ok(offset) = self.locate(stored) else { return false };
+        let less = |left: u64| Some(left.saturating_sub(stored.len() as u64));
+        _ = self.bypass_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
+        let sealed = self.readers.any.clone().read(offset, stored.len(), Source::Device).await;
+        sealed.is_ok_and(|sealed| self.key.open(stored.start, &sealed, plain).is_ok())
     }
 
     /// Returns when a range of the segment is in the local cache. A local file is only told of it.
@@ -132,8 +158,14 @@ impl Segments {
             readers.any = cached.clone();
         }
         let key = self.0.master_key.segment_key(segment, record.salt);
-        let mut open = OpenSegment { record: record.clone(), key, readers, cached, kept: None };
-        if let SegmentState::Compacted { table_bytes, kept_bytes } = record.state {
+        // What comes from the cold store is too dear to fetch twice.
+        let bypass_bytes = match Tier::of(placement) {
+            Tier::Cold => 0,
+            Tier::Hot => record.stored_bytes().unwrap_or(self.0.limits.segment_bytes.into()),
+        };
+        let (record, bypass_bytes) = (record.clone(), bypass_bytes.into());
+        let mut open = OpenSegment { record, key, readers, cached, kept: None, bypass_bytes };
+        if let SegmentState::Compacted { table_bytes, kept_bytes } = open.record.state {
             open.kept = Some(open.read_kept(table_bytes, kept_bytes).await?);
         }
         Ok(open)

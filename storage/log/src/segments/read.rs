@@ -2,9 +2,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use coppice_disk::{Reader, Source};
+use futures::future::try_join_all;
 
 use super::Segments;
-use super::open::OpenSegment;
+use super::open::{BULK_BYTES_MIN, OpenSegment};
 use crate::extent::sealed_bytes;
 use crate::record::SEGMENT_HEADER_BYTES;
 use crate::scan::Scanner;
@@ -12,9 +13,6 @@ use crate::{CHUNK_BYTES, Extent, LogError, Span};
 
 /// Ciphertext passes through a buffer small enough to stay in the processor's cache.
 const STEP_CHUNKS: u32 = 32;
-
-/// From this size an append has bypassed the cache too.
-const BULK_BYTES_MIN: usize = 256 << 10;
 
 thread_local! {
     static CIPHERTEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
@@ -24,6 +22,10 @@ impl Segments {
     /// Fills `plain`, which is as long as `extent`, if that takes no waiting and nothing is wrong.
     pub fn read_now(&self, extent: Extent, plain: &mut [u8]) -> bool {
         let Some(open) = self.0.open.get(&extent.segment) else { return false };
+        // Even a read that does not wait starts to fill the page cache.
+        if open.bypasses_caches(&extent.stored()) {
+            return false;
+        }
         let mut steps = plain.chunks_mut(STEP_CHUNKS as usize * CHUNK_BYTES).zip(0..);
         CIPHERTEXT.with_borrow_mut(|sealed| {
             steps.all(|(plain, step)| {
@@ -47,24 +49,14 @@ impl Segments {
         }
     }
 
-    /// Reads a large extent past the cache, if that is quicker. `None` also if anything is wrong,
-    /// which [`Self::read`] then deals with.
-    pub async fn read_in_bulk(&self, extent: Extent) -> Option<Vec<u8>> {
-        let stored = Some(extent.stored()).filter(|stored| stored.len() >= BULK_BYTES_MIN)?;
-        let open = self.open(extent.segment).await.ok()?;
-        let reader =
-            Some(open.readers.any.clone()).filter(|any| any.prefers_device(stored.len() as u64))?;
-        let sealed =
-            reader.read(open.locate(&stored).ok()?, stored.len(), Source::Device).await.ok()?;
-        let mut plain = vec![0; extent.length as usize];
-        open.key.open(stored.start, &sealed, &mut plain).ok().map(|()| plain)
-    }
-
     /// For extents that [`Self::read_now`] could not read. The device works on all of them at once.
     pub async fn read_missed(&self, missed: Vec<(Extent, &mut [u8])>) -> Result<(), LogError> {
+        let (large, missed): (Vec<_>, Vec<_>) =
+            missed.into_iter().partition(|(extent, _)| extent.stored().len() >= BULK_BYTES_MIN);
         for (extent, _) in missed.iter().skip(1) {
             self.prefetch(*extent).await?;
         }
+        try_join_all(large.into_iter().map(|(extent, plain)| self.read(extent, plain))).await?;
         for (index, (extent, plain)) in missed.into_iter().enumerate() {
             if index == 0 || !self.read_now(extent, plain) {
                 self.read(extent, plain).await?;
@@ -118,6 +110,9 @@ impl Segments {
 
 async fn read_copy(open: &OpenSegment, extent: Extent, plain: &mut [u8]) -> Result<(), LogError> {
     let stored = extent.stored();
+    if open.bypasses_caches(&stored) && open.read_in_bulk(&stored, plain).await {
+        return Ok(());
+    }
     let offset = open.locate(&stored)?;
     let mut read_from = async |reader: Arc<dyn Reader>| {
         open.key.open(stored.start, &reader.read(offset, stored.len(), Source::Cache).await?, plain)

@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use coppice_log::Extent;
 use tokio::sync::RwLockReadGuard;
 
 use super::{Content, Found, Item, KeyedVolume, Lookup, Place, RUN_BYTES_MAX, Source};
@@ -85,17 +86,11 @@ impl KeyedVolume {
             return Err(VolumeError::MalformedItem(run.key.object));
         }
         let segments = &self.context.segments;
-        let mut buffers = Vec::with_capacity(runs.len());
-        for extent in runs.iter().map(coppice_tree::Entry::extent) {
-            let in_bulk =
-                if let Some(extent) = extent { segments.read_in_bulk(extent).await } else { None };
-            buffers.push(match in_bulk {
-                Some(plain) => (None, plain),
-                None => (extent, vec![0; extent.map_or(0, |extent| extent.length as usize)]),
-            });
-        }
-        let missed = Vec::from_iter(buffers.iter_mut().filter_map(|(unread, plain)| {
-            unread
+        let extents = runs.iter().map(coppice_tree::Entry::extent);
+        let buffer = |extent: Option<Extent>| vec![0; extent.map_or(0, |it| it.length as usize)];
+        let mut buffers = Vec::from_iter(extents.map(|extent| (extent, buffer(extent))));
+        let missed = Vec::from_iter(buffers.iter_mut().filter_map(|(extent, plain)| {
+            extent
                 .filter(|extent| !segments.read_now(*extent, plain))
                 .map(|extent| (extent, &mut plain[..]))
         }));

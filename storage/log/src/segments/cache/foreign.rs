@@ -1,6 +1,6 @@
 //! Cached bytes that belong to no segment, such as the objects of a user's bucket.
 
-use coppice_disk::{FileBuffer, Source};
+use coppice_disk::Source;
 
 use super::{Layout, PAGE_BYTES};
 use crate::{SegmentId, Segments};
@@ -18,7 +18,7 @@ impl Segments {
         let sealed = self.0.master_key.seal(&name, self.runtime().random_bytes(), plain);
         // A last page that is full would not show that it is the last.
         if !(sealed.len() as u64).is_multiple_of(PAGE_BYTES) {
-            cache.keep(layout(&name), &FileBuffer::copy_of(0, &sealed)).await;
+            cache.keep((layout(&name), 0), &sealed, u64::MAX).await;
         }
     }
 

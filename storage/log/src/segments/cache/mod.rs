@@ -98,24 +98,24 @@ impl ReadCache {
         Arc::new(CachedReader::new(self.clone(), origin, Layout { segment, kept_bytes }))
     }
 
-    /// Keeps `bytes`, which start at a page boundary, if the disk takes them.
-    async fn keep(&self, layout: Layout, bytes: &FileBuffer) {
+    /// Keeps `bytes`, which start at that page, if the disk takes them.
+    async fn keep(&self, (layout, first): PageKey, bytes: &[u8], pages_per_append_max: u64) {
         let mut files = self.files.lock().await;
-        let first_page = (bytes.offset() / PAGE_BYTES) as u32;
-        for (page, bytes) in (first_page..).zip(bytes.chunks(PAGE_BYTES as usize)) {
-            if let Err(error) = self.keep_page(&mut files, (layout, page), bytes).await {
+        let step = pages_per_append_max.min(self.file_bytes / PAGE_BYTES).max(1) as usize;
+        for (page, bytes) in (first..).step_by(step).zip(bytes.chunks(step * PAGE_BYTES as usize)) {
+            if let Err(error) = self.append(&mut files, (layout, page), bytes).await {
                 tracing::debug!(%error, "the cache's disk took no more");
                 return self.drop_oldest(&mut files).await;
             }
         }
     }
 
-    async fn keep_page(&self, files: &mut Files, key: PageKey, bytes: &[u8]) -> io::Result<()> {
+    async fn append(&self, files: &mut Files, first: PageKey, bytes: &[u8]) -> io::Result<()> {
         // Short pages count in full, which bounds the index.
-        let has_room = files
-            .all
-            .back()
-            .is_some_and(|file| (file.keys.len() as u64 + 1) * PAGE_BYTES <= self.file_bytes);
+        let pages = bytes.chunks(PAGE_BYTES as usize);
+        let has_room = files.all.back().is_some_and(|file| {
+            (file.keys.len() + pages.len()) as u64 * PAGE_BYTES <= self.file_bytes
+        });
         // Taken, so that a file is given up after an append that failed or was not waited for.
         let (appender, offset) = match files.appender.take().filter(|_| has_room) {
             Some(open) => open,
@@ -127,9 +127,12 @@ impl ReadCache {
         outcome.await.map_err(io::Error::other)??;
         files.appender = Some((appender, offset + bytes.len() as u64));
         if let Some(file) = files.all.back_mut() {
-            file.keys.push(key);
-            let page = Page { file: file.reader.clone(), offset, length: bytes.len() as u32 };
-            self.pages.write().insert(key, page);
+            for (page, index) in pages.zip(0..) {
+                let (key, length) = ((first.0, first.1 + index), page.len() as u32);
+                let offset = offset + u64::from(index) * PAGE_BYTES;
+                file.keys.push(key);
+                self.pages.write().insert(key, Page { file: file.reader.clone(), offset, length });
+            }
         }
         Ok(())
     }

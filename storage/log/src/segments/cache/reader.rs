@@ -31,8 +31,12 @@ impl CachedReader {
         pages_of(&bytes).for_each(|page| drop(pages.remove(&(self.layout, page))));
     }
 
+    pub fn has(&self, bytes: &Range<u64>) -> bool {
+        self.find(bytes).is_some()
+    }
+
     pub async fn fetch(&self, bytes: Range<u64>) -> io::Result<()> {
-        if self.find(&bytes).is_none() {
+        if !self.has(&bytes) {
             let _turn = self.cache.fetches.acquire().await;
             self.read_through(bytes).await?;
         }
@@ -95,7 +99,8 @@ impl CachedReader {
         let (start, length) =
             (u64::from(window.start) * PAGE_BYTES, window.len() * PAGE_BYTES as usize);
         let fetched = self.origin.clone().read(start, length, Source::Cache).await?;
-        self.cache.keep(self.layout, &fetched).await;
+        // Page by page, which leaves them in the page cache for the reads that follow.
+        self.cache.keep((self.layout, window.start), &fetched, 1).await;
         let within = |offset: u64| fetched.len().min((offset - start) as usize);
         Ok(FileBuffer::copy_of(bytes.start, &fetched[within(bytes.start)..within(bytes.end)]))
     }
