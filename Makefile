@@ -46,6 +46,7 @@ soak: setup
 	COPPICE_POWER_CUTS=200 cargo test --release --locked --test e2e power_cut
 	COPPICE_FSX_OPERATIONS=1000000 COPPICE_CONTENTION_SECONDS=60 COPPICE_MOUNT_SEEDS=10 \
 		cargo test --release --locked --test e2e -- fsx never_deadlock mounts::model
+	COPPICE_SOAK_SECONDS=1800 cargo test --release --locked --workspace --test e2e -- --nocapture soak::
 
 # Apart from `make test`, because it compiles an AWS SDK of its own.
 s3s-e2e: build

@@ -20,6 +20,7 @@ mod power_cut;
 mod roots;
 mod s3;
 mod serve;
+mod soak;
 mod space;
 mod tcp;
 mod tcp_api;

@@ -142,6 +142,10 @@ impl Node {
         fs::remove_dir_all(self.data()).unwrap();
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     pub fn freeze(&mut self) {
         self.process.freeze().unwrap();
     }

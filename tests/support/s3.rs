@@ -45,6 +45,10 @@ impl S3Access {
 
     /// Its signatures are good for 15 minutes.
     pub fn connect(&self) -> S3Client {
+        self.try_connect().unwrap()
+    }
+
+    pub fn try_connect(&self) -> io::Result<S3Client> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now())
             .to_string()
             .replace(['-', ':'], "");
@@ -55,11 +59,11 @@ impl S3Access {
         let key = scope
             .split('/')
             .fold(Key::new(HMAC_SHA256, format!("AWS4{}", self.secret).as_bytes()), derive);
-        let socket = TcpStream::connect(self.address).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let socket = TcpStream::connect(self.address)?;
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
         let socket = BufReader::with_capacity(256 << 10, socket);
-        S3Client { access: self.clone(), socket, time, scope, key, etag: String::new() }
+        Ok(S3Client { access: self.clone(), socket, time, scope, key, etag: String::new() })
     }
 }
 

@@ -45,6 +45,11 @@ impl Minio {
         self.address
     }
 
+    /// Where it keeps the bucket's objects.
+    pub fn bucket_directory(&self) -> std::path::PathBuf {
+        self.directory.path().join("data").join(Self::BUCKET)
+    }
+
     /// All that a client needs to reach it at `endpoint`: its own address, or a proxy's.
     pub fn environment(endpoint: SocketAddr) -> BTreeMap<String, String> {
         let variables = [
