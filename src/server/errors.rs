@@ -72,6 +72,12 @@ impl From<VolumeError> for ApiError {
     }
 }
 
+impl From<coppice_types::WrongKind> for ApiError {
+    fn from(error: coppice_types::WrongKind) -> Self {
+        VolumeError::from(error).into()
+    }
+}
+
 impl From<AccessError> for ApiError {
     fn from(error: AccessError) -> Self {
         let code = match error {

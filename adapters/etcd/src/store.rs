@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use coppice_catalog::{CatalogError, Row, Store, Transaction};
+use coppice_catalog::{CatalogError, Row, Span, Store, Transaction};
 use etcd_client::CompareOp::Equal;
 use etcd_client::{
     Compare, GetOptions, GetResponse, KeyValue, ResponseHeader, Txn, TxnOp, TxnOpResponse,
@@ -35,6 +35,11 @@ impl EtcdStore {
         Ok(self.etcd.get(full_key, GetOptions::new()).await?.take_kvs().pop())
     }
 
+    fn rows(&self, mut page: GetResponse) -> impl Iterator<Item = Row> {
+        let entries = page.take_kvs().into_iter().map(KeyValue::into_key_value);
+        entries.map(|(key, value)| (key[self.name.len() + 1..].to_vec(), value))
+    }
+
     /// One request fetches the first page of each prefix, and fixes the revision for the rest.
     async fn scan_once(&self, prefixes: &[Vec<u8>]) -> Result<Vec<Vec<Row>>, EtcdError> {
         let reads = prefixes.iter().take(FIRST_PAGES_MAX).map(|prefix| self.full_key(prefix));
@@ -64,14 +69,13 @@ impl EtcdStore {
         let options = page_under(&start).with_revision(revision);
         let mut rows = Vec::new();
         loop {
-            let mut page = match fetched.take() {
+            let page = match fetched.take() {
                 Some(page) => page,
                 None => self.etcd.get(start, options.clone()).await?,
             };
             let next =
                 page.kvs().last().filter(|_| page.more()).map(|last| [last.key(), &[0]].concat());
-            let entries = page.take_kvs().into_iter().map(KeyValue::into_key_value);
-            rows.extend(entries.map(|(key, value)| (key[self.name.len() + 1..].to_vec(), value)));
+            rows.extend(self.rows(page));
             let Some(next) = next else { return Ok(rows) };
             start = next;
         }
@@ -103,6 +107,20 @@ impl Store for EtcdStore {
             }
         }
         Ok(self.scan_once(&prefixes).await?)
+    }
+
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError> {
+        let read = |span: Span| {
+            let options = GetOptions::new().with_range(self.full_key(&span.end));
+            let limit = i64::try_from(rows_max).unwrap_or(i64::MAX);
+            TxnOp::get(self.full_key(&span.start), Some(options.with_limit(limit)))
+        };
+        let reads = Txn::new().and_then(Vec::from_iter(spans.into_iter().map(read)));
+        let pages = self.etcd.transact(Resend::Harmless, reads).await?.op_responses().into_iter();
+        Ok(Vec::from_iter(pages.map(|page| match page {
+            TxnOpResponse::Get(page) => self.rows(page).collect(),
+            _ => Vec::new(),
+        })))
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {

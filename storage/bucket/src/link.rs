@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use coppice_runtime::Runtime;
+pub use coppice_types::bucket::Requests;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::Result;
@@ -25,16 +25,6 @@ const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
 const SLOWEST_BYTES_PER_SECOND: u64 = 128 << 10;
 /// For this long after a request has used up its attempts, others get only one.
 const OUTAGE_MEMORY: Duration = Duration::from_secs(3);
-
-/// What this host has asked of the bucket since it opened the volume, retries included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Requests {
-    pub list: u64,
-    pub head: u64,
-    pub get: u64,
-    pub put: u64,
-    pub delete: u64,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Action {

@@ -7,9 +7,9 @@ use coppice_files::FilesError;
 use coppice_files::protocol::SMALL_FILE_BYTES_MAX;
 use coppice_posix::query::{entries, find};
 use coppice_posix::{FileKind, ROOT, Refusal, Site};
+pub use coppice_types::bucket::Prefetched;
 use coppice_volume::keyed::{Key, Source};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::BucketMirror;
@@ -52,12 +52,6 @@ impl Streak {
             start..self.covered.end
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Prefetched {
-    pub files: u64,
-    pub bytes: u64,
 }
 
 impl BucketMirror {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use crate::{CatalogError, Key, Row, Store, Table, Transaction};
+use crate::{CatalogError, Key, Row, Span, Store, Table, Transaction};
 
 /// The lowest id that nobody has been given.
 const NEXT_ID: Table<(), u64> = Table::new("next-id");
@@ -62,6 +62,16 @@ impl Catalog {
         prefixes: [Vec<u8>; N],
     ) -> Result<[Vec<Row>; N], CatalogError> {
         let mut tables = self.store.scan(prefixes.into()).await?.into_iter();
+        Ok(std::array::from_fn(|_| tables.next().unwrap_or_default()))
+    }
+
+    /// The first `rows_max` rows, at least one, of each span as of one moment.
+    pub async fn page<const N: usize>(
+        &self,
+        spans: [Span; N],
+        rows_max: usize,
+    ) -> Result<[Vec<Row>; N], CatalogError> {
+        let mut tables = self.store.page(spans.into(), rows_max).await?.into_iter();
         Ok(std::array::from_fn(|_| tables.next().unwrap_or_default()))
     }
 

@@ -36,6 +36,20 @@ async fn scans_are_ordered_and_stay_within_their_prefix(catalog: &Catalog) {
     assert_eq!(catalog.list(&PAIRS).await.unwrap().len(), 2801);
 }
 
+async fn pages_stay_within_their_span_and_length(catalog: &Catalog) {
+    let late = |first: u64| (first, "0698".to_owned());
+    let spans = [
+        PAIRS.span_from(&late(255)),
+        PAIRS.span_between(&late(255), &256_u64),
+        PAIRS.span_from(&late(u64::MAX)),
+        PAIRS.span_between(&2_u64, &254_u64),
+    ];
+    let values =
+        |rows| Vec::from_iter(PAIRS.decode_rows(rows).unwrap().into_iter().map(|row| row.1));
+    let expected = [vec![255, 255, 256], vec![255; 2], vec![u64::MAX; 2], vec![]];
+    assert_eq!(catalog.page(spans, 3).await.unwrap().map(values), expected);
+}
+
 /// Writers move units from one table to another, so each consistent scan has the same sum.
 async fn racing_writers_lose_no_update_and_scans_are_consistent(catalog: &Catalog) {
     let source = || (0, String::new());
@@ -86,6 +100,7 @@ pub async fn keeps_the_contract(store: Arc<dyn Store>) {
     let catalog = Catalog::new(store.clone());
     conditions_decide_whole_transactions(&catalog).await;
     scans_are_ordered_and_stay_within_their_prefix(&catalog).await;
+    pages_stay_within_their_span_and_length(&catalog).await;
     racing_writers_lose_no_update_and_scans_are_consistent(&catalog).await;
     ids_are_never_given_twice(&store).await;
     the_last_change_to_a_key_wins(&catalog).await;

@@ -14,5 +14,5 @@ pub use catalog::{Catalog, InstallationId};
 pub use error::CatalogError;
 pub use memory::MemoryStore;
 pub use rocks::RocksStore;
-pub use store::{Row, Store, Transaction};
+pub use store::{Row, Span, Store, Transaction};
 pub use table::{Key, Table};

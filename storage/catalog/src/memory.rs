@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use crate::{CatalogError, Row, Store, Transaction};
+use crate::{CatalogError, Row, Span, Store, Transaction};
 
 /// The plainest store that keeps the contract: the model for the others, and the simulation's.
 #[derive(Default)]
@@ -31,6 +31,15 @@ impl Store for MemoryStore {
             rows.map(|(key, value)| (key.clone(), value.clone())).collect()
         };
         Ok(prefixes.iter().map(rows_under).collect())
+    }
+
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError> {
+        let state = self.state.lock();
+        let rows_in = |span| {
+            let rows = state.rows.range(span).take(rows_max);
+            rows.map(|(key, value)| (key.clone(), value.clone())).collect()
+        };
+        Ok(spans.into_iter().map(rows_in).collect())
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {

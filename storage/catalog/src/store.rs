@@ -1,9 +1,14 @@
+use std::ops::Range;
+
 use async_trait::async_trait;
 
 use crate::CatalogError;
 
 /// A key and its value.
 pub type Row = (Vec<u8>, Vec<u8>);
+
+/// Some consecutive keys. Its start is below its end.
+pub type Span = Range<Vec<u8>>;
 
 /// Changes that are applied together, and only if every condition holds. `None` means absent.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +39,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// The rows under each prefix, in key order, all as of one moment.
     async fn scan(&self, prefixes: Vec<Vec<u8>>) -> Result<Vec<Vec<Row>>, CatalogError>;
+
+    /// The first `rows_max` rows, at least one, of each of a few spans, all as of one moment.
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError>;
 
     /// Returns false, having changed nothing, if a condition does not hold.
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError>;

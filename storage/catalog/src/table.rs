@@ -1,9 +1,10 @@
 use std::marker::PhantomData;
 
+use coppice_types::{HostId, Label, VolumeName};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{CatalogError, Row, Transaction};
+use crate::{CatalogError, Row, Span, Transaction};
 
 /// The first byte of every value.
 const FORMAT_VERSION: u8 = 1;
@@ -49,6 +50,32 @@ impl Key for String {
 
     fn read(bytes: &mut &[u8]) -> Option<Self> {
         Self::from_utf8(std::mem::take(bytes).to_vec()).ok()
+    }
+}
+
+macro_rules! text_key {
+    ($name:ty) => {
+        impl Key for $name {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                bytes.extend(self.as_str().as_bytes());
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                String::read(bytes)?.parse().ok()
+            }
+        }
+    };
+}
+text_key!(VolumeName);
+text_key!(Label);
+
+impl Key for HostId {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.0.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        u64::read(bytes).map(Self)
     }
 }
 
@@ -133,6 +160,16 @@ impl<K: Key, V: Serialize + DeserializeOwned> Table<K, V> {
     /// The prefix of all the table's keys.
     pub fn prefix(&self) -> Vec<u8> {
         self.key(&())
+    }
+
+    /// The keys from `first` on, which may be only the beginning of a key.
+    pub fn span_from(&self, first: &impl Key) -> Span {
+        self.key(first)..[self.name.as_bytes(), &[b'/' + 1]].concat()
+    }
+
+    /// The same, up to but without `end`, which is above `first`.
+    pub fn span_between(&self, first: &impl Key, end: &impl Key) -> Span {
+        self.key(first)..self.key(end)
     }
 
     pub fn decode_rows(&self, rows: Vec<Row>) -> Result<Vec<(K, V)>, CatalogError> {

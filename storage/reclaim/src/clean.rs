@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState, Segments, Tier};
-use serde::{Deserialize, Serialize};
+pub use coppice_types::GcReport;
 use tokio::time::{Instant, sleep};
 
 use crate::{Census, ReclaimError, Reclaimer};
@@ -13,13 +13,6 @@ const SEGMENTS_PER_DELETION: usize = 32;
 const WASTE_BYTES_MIN: u64 = 4096;
 /// A paced round ends after this long, so that the next works from fresher counts.
 const PACED_ROUND: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GcReport {
-    pub freed_bytes: u64,
-    pub stored_bytes: u64,
-    pub live_bytes: u64,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {

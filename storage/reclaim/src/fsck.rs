@@ -6,29 +6,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use coppice_log::{Extent, SegmentId};
+pub use coppice_types::{FsckReport, Problem};
 use coppice_volume::tables::SnapshotId;
 use coppice_volume::{Below, Forest, Reference, Tree, VolumeError};
-use serde::{Deserialize, Serialize};
 
 use crate::counts::{self, Counts, Unreadable};
 use crate::scrub::Finding;
 use crate::survey::Survey;
 use crate::{ReclaimError, Reclaimer};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FsckReport {
-    pub checked_bytes: u64,
-    /// Segments that had a damaged replica, which was replaced from a good one.
-    pub healed_segments: u64,
-    pub problems: Vec<Problem>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    pub what: String,
-    /// The volumes and checkpoints that it affects.
-    pub holders: Vec<Reference>,
-}
 
 /// What is wrong in one segment.
 struct Damage {

@@ -1,20 +1,11 @@
 use coppice_log::Extent;
+pub use coppice_types::Usage;
 use coppice_volume::{Below, Reference, Tree, VolumeError};
-use serde::{Deserialize, Serialize};
 
 use crate::counts::Counts;
 use crate::{ReclaimError, Reclaimer};
 
 const EXTENTS_IN_MEMORY_MAX: usize = 1 << 20;
-
-/// The data of a volume or checkpoint, without holes or overhead.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    pub data_bytes: u64,
-    /// What no other volume or checkpoint reaches.
-    pub own_bytes: u64,
-    pub shared_bytes: u64,
-}
 
 impl Reclaimer {
     /// As of the last fold. Its cost follows the bytes that are not shared.

@@ -10,10 +10,10 @@ use coppice_catalog::{Catalog, CatalogError};
 use coppice_log::{LogError, NodeId};
 use coppice_network::{Message, Network, Role};
 use coppice_runtime::Runtime;
+pub use coppice_types::NodeStatus;
 use futures::future::join_all;
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex as AsyncMutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -26,19 +26,6 @@ const SILENCE_MAX: Duration = Duration::from_secs(1);
 /// For a node that answers pings while its disk hangs.
 const CALL_TIME_MAX: Duration = Duration::from_secs(10);
 const REGISTRY_INTERVAL: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeStatus {
-    pub id: u64,
-    pub zone: String,
-    pub address: String,
-    pub is_up: bool,
-    pub is_draining: bool,
-    /// As last heard.
-    pub available_bytes: Option<u64>,
-    pub replicas: u64,
-    pub replica_bytes: u64,
-}
 
 #[derive(Clone)]
 pub(crate) struct Known {

@@ -2,16 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coppice_catalog::CatalogError;
-
-coppice_catalog::id_type!(
-    /// One host's directory. It outlasts restarts.
-    HostId
-);
-
-impl HostId {
-    /// The one host of embedded mode.
-    pub const SOLE: Self = Self(0);
-}
+pub use coppice_types::HostId;
 
 /// Who else shares the catalog. The answers decide when a takeover is tried, never whether it is safe.
 #[async_trait]

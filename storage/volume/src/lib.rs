@@ -14,7 +14,6 @@ mod forest;
 mod head;
 mod hosts;
 pub mod keyed;
-mod names;
 mod snapshot;
 pub mod tables;
 mod volumes;
@@ -23,10 +22,10 @@ mod weak_map;
 pub use block::{Annex, BlockRun, BlockVolume, Edit};
 pub use boot::BootDisk;
 pub use context::VolumeLimits;
+pub use coppice_types::{Label, NameError, Reference, VolumeName};
 pub use error::VolumeError;
 pub use forest::{Below, Forest, Root, Tree};
 pub use hosts::{HostId, Hosts, SoleHost};
-pub use names::{Label, NameError, Reference, VolumeName};
 pub use tables::{Kind, Origin};
 pub use volumes::{
     Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Served,

@@ -6,6 +6,7 @@
 use coppice_catalog::{Table, Transaction, id_type};
 use coppice_log::{LogId, LogPosition, Span};
 use coppice_tree::Subtree;
+pub use coppice_types::{Kind, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::keyed::Key;
@@ -79,13 +80,6 @@ pub enum Shape {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Block,
-    Files,
-}
-
 impl Shape {
     /// Zero for files, which have no fixed size.
     pub fn size_bytes(self) -> u64 {
@@ -98,16 +92,6 @@ impl Shape {
 
     pub fn kind(self) -> Kind {
         if let Self::Block { .. } = self { Kind::Block } else { Kind::Files }
-    }
-}
-
-impl Kind {
-    pub fn require(self, wanted: Self, reference: &Reference) -> Result<(), VolumeError> {
-        match wanted {
-            _ if self == wanted => Ok(()),
-            Self::Block => Err(VolumeError::NotBlocks(reference.clone())),
-            Self::Files => Err(VolumeError::NotFiles(reference.clone())),
-        }
     }
 }
 
@@ -129,13 +113,6 @@ pub struct VolumeRecord {
     pub restores: u64,
     pub created_unix_ms: u64,
     pub origin: Option<Origin>,
-}
-
-/// What a volume was branched from, which may be gone by now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    pub volume_id: u64,
-    pub reference: Reference,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,10 +11,11 @@ use async_trait::async_trait;
 use coppice_runtime::Runtime;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use rocksdb::{
-    DB, DBCompressionType, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch, WriteOptions,
+    DB, DBCompressionType, IterateBounds, LogLevel, Options, PrefixRange, ReadOptions, WriteBatch,
+    WriteOptions,
 };
 
-use crate::{CatalogError, Row, Store, Transaction};
+use crate::{CatalogError, Row, Span, Store, Transaction};
 use ballast::Ballast;
 use recovery::SyncedNote;
 
@@ -90,16 +91,20 @@ impl Database {
         }
     }
 
-    fn scan(&self, prefixes: Vec<Vec<u8>>) -> Result<Vec<Vec<Row>>, CatalogError> {
+    fn scan(
+        &self,
+        spans: impl IntoIterator<Item: IterateBounds>,
+        rows_max: usize,
+    ) -> Result<Vec<Vec<Row>>, CatalogError> {
         let handle = self.handle()?;
         let moment = handle.snapshot();
-        let rows_under = |prefix: Vec<u8>| {
+        let rows_in = |span| {
             let mut bounds = ReadOptions::default();
-            bounds.set_iterate_range(PrefixRange(prefix));
-            let rows = moment.iterator_opt(rocksdb::IteratorMode::Start, bounds);
+            bounds.set_iterate_range(span);
+            let rows = moment.iterator_opt(rocksdb::IteratorMode::Start, bounds).take(rows_max);
             rows.map(|row| Ok(row.map(|(key, value)| (key.into(), value.into()))?)).collect()
         };
-        prefixes.into_iter().map(rows_under).collect()
+        spans.into_iter().map(rows_in).collect()
     }
 
     fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {
@@ -139,7 +144,14 @@ impl Store for RocksStore {
 
     async fn scan(&self, prefixes: Vec<Vec<u8>>) -> Result<Vec<Vec<Row>>, CatalogError> {
         let database = self.database.clone();
-        self.runtime.blocking(move || database.scan(prefixes)).await
+        self.runtime
+            .blocking(move || database.scan(prefixes.into_iter().map(PrefixRange), usize::MAX))
+            .await
+    }
+
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError> {
+        let database = self.database.clone();
+        self.runtime.blocking(move || database.scan(spans, rows_max)).await
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {

@@ -1,30 +1,8 @@
 use coppice_log::{SEGMENTS, SegmentRecord, Tier};
 use coppice_replica::NodeStatus;
-use serde::{Deserialize, Serialize};
+pub use coppice_types::{HostStatus, Status};
 
 use crate::{Engine, Error, HostId};
-
-/// In embedded mode there are no hosts or nodes to list.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
-    pub hosts: Vec<HostStatus>,
-    pub nodes: Vec<NodeStatus>,
-    pub segments: u64,
-    /// Those on nodes with fewer than three replicas that can be read now.
-    pub short_segments: u64,
-    /// Of one copy of each sealed segment outside the cold store.
-    pub hot_bytes: u64,
-    pub cold_bytes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HostStatus {
-    pub id: HostId,
-    pub address: String,
-    pub is_up: bool,
-    /// Whether it reclaims, repairs and scrubs.
-    pub is_leader: bool,
-}
 
 impl Engine {
     pub fn host_id(&self) -> HostId {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use coppice_posix::layout::{VOLUME, decode, load, store, volume as facet};
 use coppice_posix::release_locks;
+pub use coppice_types::Mount;
 use coppice_volume::VolumeError;
 use coppice_volume::keyed::{Draft, Key, Priority, Source};
 use futures::FutureExt;
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use super::Owner;
@@ -23,18 +23,6 @@ const SESSIONS_MAX: usize = 1024;
 const PLACE_CHARACTERS_MAX: usize = 256;
 /// A silent mount that holds nobody up keeps its session for this long.
 const SILENCE_MAX: Duration = Duration::from_secs(3600);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mount {
-    /// As the mount itself says.
-    pub place: String,
-    pub read_only: bool,
-    pub exclusive: bool,
-    /// Whether it has the volume to itself, and answers operations without asking the host.
-    pub delegated: bool,
-    /// False once its lease has run out.
-    pub responsive: bool,
-}
 
 fn session_key(session: u64) -> Key {
     Key::new(VOLUME, facet::SESSIONS, session)

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use coppice_catalog::{CatalogError, MemoryStore, Row, Store, Transaction};
+use coppice_catalog::{CatalogError, MemoryStore, Row, Span, Store, Transaction};
 use parking_lot::Mutex;
 
 use super::{Fault, Step, Weather};
@@ -79,6 +79,10 @@ impl Store for SimulatedStore {
 
     async fn scan(&self, prefixes: Vec<Vec<u8>>) -> Result<Vec<Vec<Row>>, CatalogError> {
         self.call(Step::Scan, self.rows().scan(prefixes)).await
+    }
+
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError> {
+        self.call(Step::Scan, self.rows().page(spans, rows_max)).await
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {

@@ -1,53 +1,36 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+pub use coppice_types::Description;
 
 use super::Volumes;
 use crate::tables::{CHECKPOINTS, CheckpointRecord, STAGED, VOLUMES, VolumeId, VolumeRecord};
-use crate::{Kind, Origin, Reference, VolumeError};
+use crate::{Reference, VolumeError};
 
-/// A volume or checkpoint.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Description {
-    pub reference: Reference,
-    pub volume_id: u64,
-    pub kind: Kind,
-    /// Zero for files.
-    pub size_bytes: u64,
-    pub created_unix_ms: u64,
-    /// What a volume was branched from.
-    pub origin: Option<Origin>,
-    /// The volume whose bucket its files come from, which may be itself.
-    pub bucket_source: Option<u64>,
+pub(super) fn of_volume(id: VolumeId, record: VolumeRecord) -> Description {
+    Description {
+        reference: record.name.head(),
+        volume_id: id.0,
+        kind: record.base.shape.kind(),
+        size_bytes: record.base.shape.size_bytes(),
+        created_unix_ms: record.created_unix_ms,
+        origin: record.origin,
+        bucket_source: record.base.shape.bucket_source(),
+    }
 }
 
-impl Description {
-    pub(super) fn of_volume(id: VolumeId, record: VolumeRecord) -> Self {
-        Self {
-            reference: record.name.head(),
-            volume_id: id.0,
-            kind: record.base.shape.kind(),
-            size_bytes: record.base.shape.size_bytes(),
-            created_unix_ms: record.created_unix_ms,
-            origin: record.origin,
-            bucket_source: record.base.shape.bucket_source(),
-        }
-    }
-
-    pub(super) fn of_checkpoint(
-        id: VolumeId,
-        reference: Reference,
-        record: &CheckpointRecord,
-    ) -> Self {
-        Self {
-            reference,
-            volume_id: id.0,
-            kind: record.state.shape.kind(),
-            size_bytes: record.state.shape.size_bytes(),
-            created_unix_ms: record.created_unix_ms,
-            origin: None,
-            bucket_source: record.state.shape.bucket_source(),
-        }
+pub(super) fn of_checkpoint(
+    id: VolumeId,
+    reference: Reference,
+    record: &CheckpointRecord,
+) -> Description {
+    Description {
+        reference,
+        volume_id: id.0,
+        kind: record.state.shape.kind(),
+        size_bytes: record.state.shape.size_bytes(),
+        created_unix_ms: record.created_unix_ms,
+        origin: None,
+        bucket_source: record.state.shape.bucket_source(),
     }
 }
 
@@ -56,11 +39,11 @@ impl Volumes {
         let id = self.resolve(&reference.volume).await?;
         if let Some(label) = &reference.label {
             let (record, _) = self.find_checkpoint(id, &reference.volume, label).await?;
-            return Ok(Description::of_checkpoint(id, reference.clone(), &record));
+            return Ok(of_checkpoint(id, reference.clone(), &record));
         }
         let record = self.catalog().get(&VOLUMES, &id).await?;
         let record = record.ok_or_else(|| VolumeError::NotFound(reference.clone()))?;
-        Ok(Description::of_volume(id, record))
+        Ok(of_volume(id, record))
     }
 
     /// Volumes by name, each followed by its checkpoints from oldest to newest.
@@ -74,9 +57,9 @@ impl Volumes {
         let mut all = Vec::new();
         for ((id, label), record) in CHECKPOINTS.decode_rows(checkpoints)? {
             let reference = volumes.get(&id).map(|volume| volume.name.at(&label));
-            all.extend(reference.map(|found| Description::of_checkpoint(id, found, &record)));
+            all.extend(reference.map(|found| of_checkpoint(id, found, &record)));
         }
-        all.extend(volumes.into_iter().map(|(id, record)| Description::of_volume(id, record)));
+        all.extend(volumes.into_iter().map(|(id, record)| of_volume(id, record)));
         all.sort_by_cached_key(|Description { reference, created_unix_ms, .. }| {
             (reference.volume.clone(), reference.label.is_some(), *created_unix_ms)
         });

@@ -2,7 +2,7 @@
 
 use coppice_log::LogError;
 
-use super::{Description, Volumes};
+use super::{Description, Volumes, describe};
 use crate::tables::{CHECKPOINTS, CLAIMS, CheckpointRecord, VOLUMES, VolumeId, VolumeRecord};
 use crate::{Label, Origin, Reference, VolumeError, VolumeName};
 
@@ -23,7 +23,7 @@ impl Volumes {
         };
         let derived = self.derive(&name.head(), insert).await?;
         let (id, state) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
-        Ok(Description::of_checkpoint(id, name.at(label), &record(state)))
+        Ok(describe::of_checkpoint(id, name.at(label), &record(state)))
     }
 
     pub async fn branch(
@@ -39,7 +39,7 @@ impl Volumes {
         let derived =
             self.derive(source, |parent, state| new.insert(&record(parent, state))).await?;
         let (parent, state) = derived.ok_or_else(|| new.name_taken())?;
-        Ok(Description::of_volume(new.id, record(parent, state)))
+        Ok(describe::of_volume(new.id, record(parent, state)))
     }
 
     /// Returns the checkpoint that keeps the state which the volume leaves.
@@ -74,6 +74,6 @@ impl Volumes {
         if !self.catalog().commit(restore).await? {
             return Err(LogError::Fenced.into());
         }
-        Ok(Description::of_checkpoint(id, name.at(&Label::before_restore(restores)), &kept))
+        Ok(describe::of_checkpoint(id, name.at(&Label::before_restore(restores)), &kept))
     }
 }

@@ -4,52 +4,16 @@
 //! from any of those. So what is kept for sharing shows in `list`, and goes with its last volume.
 
 use coppice_catalog::Transaction;
-use serde::{Deserialize, Serialize};
+pub use coppice_types::ImageId;
 
-use super::{Description, Volumes};
+use super::{Description, Volumes, describe};
 use crate::tables::{CHECKPOINTS, CheckpointRecord, NAMES, State, VolumeId, VolumeRecord};
 use crate::{Label, VolumeError, VolumeName};
 
-const LABEL_PREFIX: &str = "image-";
-/// 160 bits, which nobody can make two images agree in.
-const LABEL_DIGITS: usize = 40;
-const ID_DIGITS: usize = 64;
-
-/// The SHA-256 of an image's configuration, which its importer has checked the content against.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct ImageId(String);
-
-fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-impl TryFrom<String> for ImageId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        is_hex(&text, ID_DIGITS).then_some(Self(text)).ok_or("give 64 lowercase hexadecimal digits")
-    }
-}
-
-impl ImageId {
-    fn label(&self) -> Label {
-        Label(format!("{LABEL_PREFIX}{}", &self.0[..LABEL_DIGITS]))
-    }
-
-    /// Says that a volume which is about to appear holds this image.
-    pub(super) fn mark(&self, id: VolumeId, volume: &VolumeRecord) -> Transaction {
-        let record =
-            CheckpointRecord { state: volume.base, created_unix_ms: volume.created_unix_ms };
-        CHECKPOINTS.put(&(id, self.label()), &record)
-    }
-}
-
-impl Label {
-    /// Whoever could make such a checkpoint could pass off any data as an image.
-    pub(super) fn marks_image(&self) -> bool {
-        self.0.strip_prefix(LABEL_PREFIX).is_some_and(|rest| is_hex(rest, LABEL_DIGITS))
-    }
+/// Says that a volume which is about to appear holds this image.
+pub(super) fn mark(image: &ImageId, id: VolumeId, volume: &VolumeRecord) -> Transaction {
+    let record = CheckpointRecord { state: volume.base, created_unix_ms: volume.created_unix_ms };
+    CHECKPOINTS.put(&(id, image.label()), &record)
 }
 
 impl Volumes {
@@ -64,9 +28,9 @@ impl Volumes {
         while let Some((state, exists)) = self.find_image(image, fits).await? {
             let new = self.new_volume(name).await?;
             let record = new.record(state, None);
-            let insert = exists.and(new.insert(&record)).and(image.mark(new.id, &record));
+            let insert = exists.and(new.insert(&record)).and(mark(image, new.id, &record));
             if self.catalog().commit(insert).await? {
-                return Ok(Some(Description::of_volume(new.id, record)));
+                return Ok(Some(describe::of_volume(new.id, record)));
             }
             if self.catalog().get(&NAMES, name).await?.is_some() {
                 return Err(new.name_taken());

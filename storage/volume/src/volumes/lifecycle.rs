@@ -6,7 +6,7 @@ use coppice_catalog::Transaction;
 use coppice_device::SECTOR_BYTES;
 use coppice_log::{LogError, LogPosition};
 
-use super::{Description, ImageId, Locked, Volumes};
+use super::{Description, ImageId, Locked, Volumes, describe};
 use crate::backing::Backing;
 use crate::head::{Head, Purpose};
 use crate::tables::{
@@ -99,7 +99,7 @@ impl Volumes {
         if !self.catalog().commit(new.insert(&record).and(link(new.id))).await? {
             return Err(new.name_taken());
         }
-        Ok(Description::of_volume(new.id, record))
+        Ok(describe::of_volume(new.id, record))
     }
 
     async fn create_from(
@@ -112,7 +112,7 @@ impl Volumes {
         if !self.catalog().commit(new.insert(&record)).await? {
             return Err(new.name_taken());
         }
-        Ok(Description::of_volume(new.id, record))
+        Ok(describe::of_volume(new.id, record))
     }
 
     /// A volume that nobody sees until it is committed.
@@ -173,7 +173,7 @@ impl Volumes {
             return Err(VolumeError::Shrink { name: name.clone(), size_bytes });
         }
         head.update(|record| record.base.shape = record.base.shape.max(shape)).await?;
-        Ok(Description::of_volume(head.id, head.record().await?))
+        Ok(describe::of_volume(head.id, head.record().await?))
     }
 
     /// Reads none of the data, so it works on a damaged volume too.
@@ -259,7 +259,8 @@ impl Staged {
         let claim = self.head.claim;
         self.head.retire().await?;
         let name = NAMES.insert(&record.name, &id).and(STAGED.remove(&id, &volumes.hosts().me()));
-        let name = name.and(image.iter().map(|image| image.mark(id, &record)).collect());
+        let name =
+            name.and(image.iter().map(|image| super::images::mark(image, id, &record)).collect());
         if !volumes
             .catalog()
             .commit(name.and(CLAIMS.replace(&id, &claim, &claim.passed_to(None))))
@@ -269,7 +270,7 @@ impl Staged {
             return Err(VolumeError::Exists(record.name.head()));
         }
         self.abandon.id = None;
-        Ok(Description::of_volume(id, record))
+        Ok(describe::of_volume(id, record))
     }
 
     pub async fn abort(mut self) -> Result<(), VolumeError> {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Stdio;
 
-use serde::{Deserialize, Serialize};
+pub use coppice_types::sandbox::Mount;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
@@ -24,19 +24,6 @@ pub(crate) const LOCK_FILE: &str = "files.lock";
 /// Starts that line if what was to be mounted does not exist.
 pub const ABSENT: &str = "absent: ";
 const COMPLAINT_BYTES_MAX: u64 = 4096;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Mount {
-    /// A file volume or checkpoint, as `coppice mount` takes it.
-    pub source: String,
-    /// In the guest.
-    pub path: String,
-    #[serde(default)]
-    pub read_only: bool,
-    /// If it is given, no other volume of that name is taken.
-    pub volume_id: Option<u64>,
-}
 
 pub(crate) fn check(mounts: &[Mount]) -> Result<(), Error> {
     for (index, Mount { path, .. }) in mounts.iter().enumerate() {

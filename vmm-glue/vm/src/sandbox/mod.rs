@@ -62,7 +62,7 @@ impl Sandbox {
         settings: &Settings,
         probe: &KvmProbe,
     ) -> Result<Self, Error> {
-        settings.check()?;
+        crate::settings::check(settings)?;
         let cycles_khz = cycles::kilohertz().await?;
         let kernel = Kernel::find(Path::new("/"), settings)?;
         initramfs::write(&folder.join(qemu::INITRAMFS), &kernel.modules)

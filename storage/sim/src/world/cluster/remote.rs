@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use coppice_catalog::{CatalogError, Row, Store, Transaction};
+use coppice_catalog::{CatalogError, Row, Span, Store, Transaction};
 use tokio::time::sleep;
 
 use super::Machine;
@@ -44,6 +44,10 @@ impl Store for RemoteStore {
 
     async fn scan(&self, prefixes: Vec<Vec<u8>>) -> Result<Vec<Vec<Row>>, CatalogError> {
         self.call(self.store.scan(prefixes)).await
+    }
+
+    async fn page(&self, spans: Vec<Span>, rows_max: usize) -> Result<Vec<Vec<Row>>, CatalogError> {
+        self.call(self.store.page(spans, rows_max)).await
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<bool, CatalogError> {

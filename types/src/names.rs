@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
@@ -21,18 +22,22 @@ pub enum NameError {
 
 const LENGTH_MAX: usize = 63;
 
-/// A valid S3 bucket name without dots or `--`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A valid S3 bucket name without dots or `--`, of 3 to 63 characters.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schema(pattern = "^[a-z0-9]+(-[a-z0-9]+)*$", example = "job-1")]
 pub struct VolumeName(String);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// The name of a checkpoint within its volume.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$", example = "clean")]
 pub struct Label(pub(crate) String);
 
 /// `VOL` or `VOL@LABEL`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schema(value_type = String, example = "job-1@clean")]
 pub struct Reference {
     pub volume: VolumeName,
     pub label: Option<Label>,
@@ -93,13 +98,14 @@ impl VolumeName {
 
 impl Label {
     /// For the state that a restore leaves behind.
-    pub(crate) fn before_restore(number: u64) -> Self {
+    pub fn before_restore(number: u64) -> Self {
         Self(format!("before-restore-{number}"))
     }
 }
 
 impl Reference {
-    pub(crate) fn noun(&self) -> &'static str {
+    /// What a message calls it.
+    pub fn noun(&self) -> &'static str {
         if self.label.is_some() { "checkpoint" } else { "volume" }
     }
 }
@@ -134,19 +140,13 @@ convert_as_text!(VolumeName, Label, Reference);
 
 macro_rules! wrap_text {
     ($($name:ident),*) => {$(
+        impl $name {
+ pub fn as_str(&self) -> &str { &self.0 }
+ }
+
         impl fmt::Display for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 formatter.pad(&self.0)
-            }
-        }
-
-        impl coppice_catalog::Key for $name {
-            fn write(&self, bytes: &mut Vec<u8>) {
-                self.0.write(bytes);
-            }
-
-            fn read(bytes: &mut &[u8]) -> Option<Self> {
-                String::read(bytes)?.parse().ok()
             }
         }
     )*};
