@@ -4,7 +4,6 @@ mod access;
 mod api;
 mod bucket;
 mod cli;
-mod client;
 mod cluster;
 mod daemon;
 mod host;

@@ -2,18 +2,15 @@
 
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+pub use coppice_client::socket::widen;
+use coppice_client::socket::{new_socket, with_address};
+use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-
-/// `sun_path` without its terminator.
-const ADDRESS_BYTES_MAX: usize = 107;
-const SEND_BUFFER_BYTES: usize = 2 << 20;
+use rustix::net::SocketFlags;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -64,19 +61,6 @@ impl Drop for Bound {
     }
 }
 
-/// A blocking connection to the socket at `path`.
-pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    let socket = new_socket(SocketFlags::empty())?;
-    with_address(path, |address| rustix::net::connect(&socket, address))?;
-    Ok(socket.into())
-}
-
-/// Lets a sender run ahead, so that a stream of data wakes each side less often.
-pub fn widen(stream: impl AsFd) {
-    // Only speed depends on it, and the kernel caps the size silently.
-    let _ = rustix::net::sockopt::set_socket_send_buffer_size(stream, SEND_BUFFER_BYTES);
-}
-
 /// Leaves nothing at `path`, provided that all it held was a socket that nobody listens on.
 pub fn remove_stale(path: &Path) -> Result<(), BindError> {
     let failed = |error| BindError::Io(path.to_owned(), error);
@@ -95,25 +79,6 @@ pub fn remove_stale(path: &Path) -> Result<(), BindError> {
         Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => Err(BindError::Live(path.to_owned())),
         Err(errno) => Err(failed(errno.into())),
     }
-}
-
-fn new_socket(flags: SocketFlags) -> io::Result<OwnedFd> {
-    let flags = flags | SocketFlags::CLOEXEC;
-    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
-}
-
-/// A path too long for an address is reached through a descriptor of its directory.
-fn with_address(
-    path: &Path,
-    call: impl FnOnce(&SocketAddrUnix) -> Result<(), Errno>,
-) -> Result<(), Errno> {
-    if path.as_os_str().len() <= ADDRESS_BYTES_MAX {
-        return call(&SocketAddrUnix::new(path)?);
-    }
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::NAMETOOLONG)?;
-    let directory = rustix::fs::open(parent, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let alias = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
-    call(&SocketAddrUnix::new(alias)?)
 }
 
 fn identity(file: &Metadata) -> (u64, u64) {

@@ -1,14 +1,13 @@
 //! `coppice token`. Doc comments on commands are help text.
 
 use clap::Subcommand;
-use coppice_access::{Scope, Token, TokenId};
-use hyper::Method;
+use coppice_access::TokenId;
+use coppice_client::Client;
 
-use crate::api::{NewToken, Revoked, TokenRequest, VolumeName};
+use crate::api::{Scope, Token, TokenRequest, VolumeName};
 use crate::cli::CliError;
 use crate::cli::output::Output;
 use crate::cli::report::{table, time};
-use crate::client::{Client, NO_BODY};
 
 #[derive(Subcommand)]
 pub enum TokenCommand {
@@ -37,26 +36,25 @@ pub async fn run(
     match command {
         TokenCommand::Create { volume, read_only, admin } => {
             let request = TokenRequest { volume, read_only, admin };
-            let new: NewToken = client.call(Method::POST, "/v1/tokens", Some(&request)).await?;
+            let new = client.create_token(request).await?;
             let rows = [
-                ["id:", &new.about.id.to_string()],
+                ["id:", &new.about.id],
                 ["reaches:", &reach(&new.about.scope)],
-                ["token:", new.credentials.token.reveal()],
-                ["access_key_id:", &new.credentials.access_key_id],
-                ["secret_access_key:", new.credentials.secret_access_key.reveal()],
+                ["token:", new.token.reveal()],
+                ["access_key_id:", &new.access_key_id],
+                ["secret_access_key:", new.secret_access_key.reveal()],
             ];
             output.show(&new, table(&rows.map(|row| row.map(String::from))))
         }
         TokenCommand::List => {
-            let tokens: Vec<Token> = client.call(Method::GET, "/v1/tokens", NO_BODY).await?;
-            let row = |it: &Token| [it.id.to_string(), time(it.created_unix_ms), reach(&it.scope)];
+            let tokens = client.tokens().await?;
+            let row = |it: &Token| [it.id.clone(), time(it.created_unix_ms), reach(&it.scope)];
             let heading = ["ID", "CREATED", "REACHES"].map(String::from);
             let rows = Vec::from_iter([heading].into_iter().chain(tokens.iter().map(row)));
             output.show(&tokens, table(&rows))
         }
         TokenCommand::Revoke { id } => {
-            let path = format!("/v1/tokens/{id}");
-            let revoked: Revoked = client.call(Method::DELETE, &path, NO_BODY).await?;
+            let revoked = client.revoke_token(&id.to_string()).await?;
             output.show(&revoked, format_args!("revoked {id}"))
         }
     }

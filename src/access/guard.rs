@@ -1,5 +1,6 @@
 //! What stands before every route. Handlers find the caller's [`Grant`] among the extensions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -15,6 +16,7 @@ use futures::{StreamExt, stream};
 use crate::api::{ApiError, Code, Reference};
 use crate::host::Host;
 use crate::server::discard;
+use crate::server::route::Rule;
 
 /// For the body of a request that is not an admin's.
 const BODY_BYTES_MAX: usize = 64 << 10;
@@ -27,17 +29,62 @@ pub enum Door {
     Tcp,
 }
 
+/// What a route's caller needs on TCP. The volumes are those that the route's path names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    /// Its handler gets no [`Grant`].
+    Nothing,
+    /// Any token. The handler leaves out what the caller may not know of.
+    Token,
+    Read,
+    Change,
+    Admin,
+}
+
+impl Needs {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Nothing => "no token",
+            Self::Token => "any token",
+            Self::Read => "a token that reaches the volume",
+            Self::Change => "a token that may change the volume",
+            Self::Admin => "an admin's token",
+        }
+    }
+
+    fn actions(self, references: &[Reference]) -> Vec<Action<'_>> {
+        let volumes = references.iter().map(|reference| &reference.volume);
+        match self {
+            Self::Nothing | Self::Token => vec![],
+            Self::Read if !references.is_empty() => volumes.map(Action::Read).collect(),
+            Self::Change if !references.is_empty() => volumes.map(Action::Change).collect(),
+            _ => vec![Action::Administer],
+        }
+    }
+}
+
+/// One route, as it is reached by one door.
+pub struct Gate {
+    pub host: Host,
+    pub door: Door,
+    pub rule: Rule,
+}
+
 pub async fn guard(
-    State((host, door)): State<(Host, Door)>,
+    State(gate): State<Arc<Gate>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
+    let Gate { host, door, rule } = &*gate;
+    if rule.needs == Needs::Nothing {
+        return Ok(next.run(request).await);
+    }
     if let Door::OwnersSocket = door {
         request.extensions_mut().insert(Grant::OWNER);
         return Ok(next.run(request).await);
     }
     let (mut head, mut body) = request.into_parts();
-    let grant = match admit(&host, &mut head).await {
+    let grant = match admit(host, rule.needs, &mut head).await {
         Ok(grant) => grant,
         Err(error) => {
             discard(body.into_data_stream());
@@ -49,17 +96,17 @@ pub async fn guard(
         body = receive(body).await?;
         host.tokens().confirm(&grant).await?;
     }
-    let is_read = head.method == Method::GET;
+    let is_read = rule.method == Method::GET;
     head.extensions.insert(grant.clone());
     let response = next.run(Request::from_parts(head, body)).await;
     if !is_read {
         return Ok(response);
     }
     host.tokens().confirm(&grant).await?;
-    Ok(response.map(|body| cut_when_ended(body, host, grant)))
+    Ok(response.map(|body| cut_when_ended(body, host.clone(), grant)))
 }
 
-async fn admit(host: &Host, head: &mut Parts) -> Result<Grant, ApiError> {
+async fn admit(host: &Host, needs: Needs, head: &mut Parts) -> Result<Grant, ApiError> {
     let token = bearer_token(&head.headers).ok_or_else(|| {
         let message = "a token is needed: set COPPICE_TOKEN, or send `Authorization: Bearer TOKEN`";
         ApiError::new(Code::Unauthenticated, message)
@@ -69,7 +116,7 @@ async fn admit(host: &Host, head: &mut Parts) -> Result<Grant, ApiError> {
     let parameters = RawPathParams::from_request_parts(head, &()).await.ok();
     let references = parameters.iter().flatten().map(|(_, text)| text.parse().ok());
     let references: Vec<Reference> = references.collect::<Option<_>>().unwrap_or_default();
-    for action in actions(&head.method, head.uri.path(), &references) {
+    for action in needs.actions(&references) {
         grant.authorize(action)?;
     }
     Ok(grant)
@@ -78,26 +125,6 @@ async fn admit(host: &Host, head: &mut Parts) -> Result<Grant, ApiError> {
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
-}
-
-/// A route that is not listed here is for admins.
-fn actions<'a>(method: &Method, path: &str, references: &'a [Reference]) -> Vec<Action<'a>> {
-    let segments = Vec::from_iter(path.split('/'));
-    let rest = segments.strip_prefix(&["", "v1", "volumes"]);
-    match (method.as_str(), rest, references) {
-        // The handler leaves out what the caller may not know of.
-        ("GET", Some([]), []) => vec![],
-        ("GET", Some([_] | [_, "image" | "files"]), [one]) => vec![Action::Read(&one.volume)],
-        ("POST", Some([_, "refresh" | "prefetch"]), [one]) => vec![Action::Read(&one.volume)],
-        ("GET", Some([_, "diff", _]), [from, to]) => {
-            vec![Action::Read(&from.volume), Action::Read(&to.volume)]
-        }
-        ("DELETE", Some([_]), [one])
-        | ("POST", Some([_, "checkpoints" | "restore" | "resize" | "sync"]), [one]) => {
-            vec![Action::Change(&one.volume)]
-        }
-        _ => vec![Action::Administer],
-    }
 }
 
 async fn receive(body: Body) -> Result<Body, ApiError> {

@@ -4,13 +4,13 @@ mod cli;
 mod guard;
 mod http;
 mod nbd;
-pub mod pem;
 mod routes;
 mod s3;
 mod tls;
 
 pub use cli::{TokenCommand, run};
-pub use guard::{Door, guard};
+pub use coppice_client::pem;
+pub use guard::{Door, Gate, Needs, guard};
 pub use http::Api;
 pub use nbd::serve_nbd;
 pub use routes::routes;

@@ -1,25 +1,48 @@
+use axum::Json;
 use axum::extract::{Path, State};
-use axum::routing::{delete, get};
-use axum::{Json, Router};
-use coppice_access::{Token, TokenId};
+use coppice_access::{Credentials, Scope, Token, TokenId};
 
-use crate::api::{ApiError, Code, NewToken, Revoked, TokenRequest};
+use super::Needs;
+use crate::api::{self, ApiError, Code, NewToken, Revoked, Secret, TokenRequest};
 use crate::host::Host;
+use crate::server::Reply;
+use crate::server::route::{Route, delete, get, post};
 
-pub fn routes() -> Router<Host> {
-    Router::new()
-        .route("/v1/tokens", get(list).post(create))
-        .route("/v1/tokens/{id}", delete(revoke))
+pub fn routes() -> Vec<Route> {
+    vec![
+        get("/v1/tokens", Needs::Admin, list)
+            .about("list_tokens", "List tokens, without their secrets"),
+        post("/v1/tokens", Needs::Admin, create)
+            .about("create_token", "Make a token, whose secrets only this reply shows"),
+        delete("/v1/tokens/{id}", Needs::Admin, revoke)
+            .about("revoke_token", "End a token, and the connections that use it"),
+    ]
 }
 
-async fn list(host: State<Host>) -> Result<Json<Vec<Token>>, ApiError> {
-    Ok(Json(host.tokens().list().await?))
+fn describe(Token { id, scope, created_unix_ms }: Token) -> api::Token {
+    let scope = match scope {
+        Scope::Admin => api::Scope::Admin,
+        Scope::Volume { volume, volume_id, read_only } => {
+            api::Scope::Volume { volume, volume_id, read_only }
+        }
+    };
+    api::Token { id: id.to_string(), scope, created_unix_ms }
 }
 
-async fn create(
-    host: State<Host>,
-    Json(request): Json<TokenRequest>,
-) -> Result<Json<NewToken>, ApiError> {
+fn hand_over(token: Token, credentials: Credentials) -> NewToken {
+    NewToken {
+        about: describe(token),
+        token: Secret::new(credentials.token.reveal()),
+        access_key_id: credentials.access_key_id,
+        secret_access_key: Secret::new(credentials.secret_access_key.reveal()),
+    }
+}
+
+async fn list(host: State<Host>) -> Reply<Vec<api::Token>> {
+    Ok(Json(host.tokens().list().await?.into_iter().map(describe).collect()))
+}
+
+async fn create(host: State<Host>, Json(request): Json<TokenRequest>) -> Reply<NewToken> {
     let (token, credentials) = match request {
         TokenRequest { volume: Some(volume), read_only, admin: false } => {
             host.tokens().create_for(&volume, read_only).await?
@@ -33,12 +56,12 @@ async fn create(
         }
     };
     tracing::info!(id = %token.id, scope = ?token.scope, "made a token");
-    Ok(Json(NewToken { about: token, credentials }))
+    Ok(Json(hand_over(token, credentials)))
 }
 
-async fn revoke(host: State<Host>, Path(id): Path<String>) -> Result<Json<Revoked>, ApiError> {
+async fn revoke(host: State<Host>, Path(id): Path<String>) -> Reply<Revoked> {
     let id: TokenId = id.parse()?;
     host.tokens().revoke(id).await?;
     tracing::info!(%id, "revoked a token");
-    Ok(Json(Revoked { revoked: id }))
+    Ok(Json(Revoked { revoked: id.to_string() }))
 }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use axum::http::Method;
 use clap::{Args, Subcommand};
-use coppice_bucket::{BucketError, Location, Prefetched, Status};
+use coppice_bucket::{BucketError, Location};
+use coppice_client::Client;
 
-use super::api::{Link, PrefetchRequest, Secrets};
 use super::report;
+use crate::api::bucket::{Link, Secrets};
 use crate::api::{Reference, VolumeName};
 use crate::cli::output::{Measure, Output, progress};
 use crate::cli::{CliError, size};
-use crate::client::{Client, NO_BODY};
 
 #[derive(Args)]
 pub struct LinkOptions {
@@ -98,21 +97,17 @@ pub async fn run(
     match command {
         Command::Sync { name } => {
             let spinner = progress("writing back", Measure::Time);
-            let status: Status =
-                client.call(Method::POST, &format!("/v1/volumes/{name}/sync"), NO_BODY).await?;
+            let status = client.sync(&name).await?;
             drop(spinner);
             output.show(&status, report::synced(&name, &status))
         }
         Command::Refresh { name } => {
-            let status: Status =
-                client.call(Method::POST, &format!("/v1/volumes/{name}/refresh"), NO_BODY).await?;
+            let status = client.refresh(&name).await?;
             output.show(&status, format_args!("refreshed {name} from {}", status.url))
         }
         Command::Prefetch { reference, path } => {
-            let (spinner, route) =
-                (progress("fetching", Measure::Time), format!("/v1/volumes/{reference}/prefetch"));
-            let request = PrefetchRequest { path: path.unwrap_or_default() };
-            let done: Prefetched = client.call(Method::POST, &route, Some(&request)).await?;
+            let spinner = progress("fetching", Measure::Time);
+            let done = client.prefetch(&reference, path.unwrap_or_default()).await?;
             drop(spinner);
             output.show(
                 &done,
@@ -123,8 +118,7 @@ pub async fn run(
             let bucket = client.info(&name.head()).await?.bucket;
             let (secrets, _) =
                 secrets(&bucket.ok_or(BucketError::NoBucket(name.head()))?.url, host_role)?;
-            let route = format!("/v1/volumes/{name}/credentials");
-            let status: Status = client.call(Method::POST, &route, Some(&secrets)).await?;
+            let status = client.replace_credentials(&name, secrets).await?;
             output.show(&status, format_args!("replaced the credentials for {}", status.url))
         }
     }

@@ -1,21 +1,26 @@
 use axum::extract::{Path, State};
-use axum::routing::post;
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use coppice_access::Grant;
-use coppice_bucket::{Prefetched, Status};
 
-use super::api::{PrefetchRequest, Secrets};
-use crate::api::{ApiError, Reference, VolumeName};
+use super::settings;
+use crate::access::Needs;
+use crate::api::bucket::{PrefetchRequest, Prefetched, Secrets, Status};
+use crate::api::{Reference, VolumeName};
 use crate::host::Host;
+use crate::server::Reply;
+use crate::server::route::{Route, post};
 
-type Reply<T> = Result<Json<T>, ApiError>;
-
-pub fn routes() -> Router<Host> {
-    Router::new()
-        .route("/v1/volumes/{reference}/sync", post(sync))
-        .route("/v1/volumes/{reference}/refresh", post(refresh))
-        .route("/v1/volumes/{reference}/prefetch", post(prefetch))
-        .route("/v1/volumes/{reference}/credentials", post(credentials))
+pub fn routes() -> Vec<Route> {
+    vec![
+        post("/v1/volumes/{volume}/sync", Needs::Change, sync)
+            .about("sync", "Wait until the volume's bucket holds every write"),
+        post("/v1/volumes/{volume}/refresh", Needs::Read, refresh)
+            .about("refresh", "Show at once what others have changed in the volume's bucket"),
+        post("/v1/volumes/{reference}/prefetch", Needs::Read, prefetch)
+            .about("prefetch", "Bring a bucket's files into the host's cache"),
+        post("/v1/volumes/{volume}/credentials", Needs::Admin, credentials)
+            .about("replace_credentials", "Replace the credentials of the volume's bucket"),
+    ]
 }
 
 async fn sync(host: State<Host>, grant: Extension<Grant>, name: Path<VolumeName>) -> Reply<Status> {
@@ -44,6 +49,6 @@ async fn credentials(
     name: Path<VolumeName>,
     Json(secrets): Json<Secrets>,
 ) -> Reply<Status> {
-    host.engine().replace_credentials(&name, secrets.into()).await?;
+    host.engine().replace_credentials(&name, settings::credentials(secrets)).await?;
     Ok(Json(host.engine().bucket_status(&name.head()).await?))
 }

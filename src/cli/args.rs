@@ -38,6 +38,8 @@ pub enum Command {
     Mount(crate::mount::MountOptions),
     /// Make all of a mount's changes durable, and unmount it
     Unmount(crate::mount::UnmountOptions),
+    /// Print the OpenAPI document of the HTTP API
+    Openapi,
     /// Serve a mount of a sandbox; the host runs this
     #[command(hide = true)]
     ServeGuestMount(crate::mount::GuestOptions),

@@ -1,9 +1,10 @@
 //! Prints each change as it arrives: there may be more of them than fit in memory.
 
+use coppice_client::Diff;
+
 use super::output::Output;
 use super::{CliError, size};
 use crate::api::{ChangedPath, ChangedRange, DiffLine, PathChange};
-use crate::client::Diff;
 
 pub async fn show(mut diff: Diff, output: &mut Output) -> Result<(), CliError> {
     output.write(match (output.json, diff.is_of_files) {

@@ -1,8 +1,9 @@
 use std::io;
 use std::path::PathBuf;
 
+use coppice_client::ClientError;
+
 use crate::api::Reference;
-use crate::client::ClientError;
 use crate::daemon::ServeError;
 
 #[derive(Debug, thiserror::Error)]

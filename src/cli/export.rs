@@ -7,13 +7,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use coppice_client::{Client, ClientError, Export};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use super::output::{Measure, progress};
 use super::{CliError, size};
 use crate::api::Reference;
-use crate::client::{Client, ClientError, Export};
 use crate::signals::StopSignals;
 
 /// The disk starts on each stretch of this size at once, so the last sync has little left to do.
@@ -85,10 +85,10 @@ impl Target {
         let bar = progress("exporting", Measure::BytesOf(image.size_bytes));
         let (mut data_bytes, mut started_bytes) = (0, 0);
         while let Some(batch) = image.frames.next_batch().await.map_err(ClientError::from)? {
-            for write in batch.writes() {
-                file.write_all_at(write.data, write.offset).map_err(failed)?;
-                data_bytes += write.data.len() as u64;
-                bar.set_position(write.offset);
+            for (offset, data) in batch.frames() {
+                file.write_all_at(data, offset).map_err(failed)?;
+                data_bytes += data.len() as u64;
+                bar.set_position(offset);
             }
             if data_bytes - started_bytes >= WRITEBACK_BYTES {
                 start_writeback(file);

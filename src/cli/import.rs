@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
+use coppice_client::{Client, ClientError, Piece};
 use coppice_image::{Image, Options, Platform, Step};
 use tokio::sync::mpsc;
 
 use super::output::{Measure, progress};
 use super::{CliError, size};
-use crate::api::{ApiError, Code, Description, ImportRequest, Reference, VolumeName, frames};
-use crate::client::{Client, ClientError, Piece};
+use crate::api::{Code, Description, Failure, ImportRequest, Reference, VolumeName, frames};
 
 const PIECES_QUEUED_MAX: usize = 4;
 const _: () = assert!(coppice_image::PIECE_BYTES_MAX <= frames::PAYLOAD_BYTES_MAX);
@@ -38,9 +38,9 @@ pub async fn run(client: &mut Client, options: ImportOptions) -> Result<Descript
     match client.info(&Reference { volume: name.clone(), label: None }).await {
         Ok(_) => {
             let message = format!("{name} already exists: choose another name, or delete it first");
-            return Err(ClientError::from(ApiError::new(Code::Exists, message)).into());
+            return Err(ClientError::from(Failure::new(Code::Exists, message)).into());
         }
-        Err(error @ ClientError::Api(ApiError { code: Code::Unauthenticated, .. })) => {
+        Err(error) if error.code() == Some(Code::Unauthenticated) => {
             return Err(error.into());
         }
         Err(_) => {}

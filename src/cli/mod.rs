@@ -16,11 +16,11 @@ use std::process::ExitCode;
 
 pub use args::Arguments;
 use args::{AttachSocket, ClientCommand, Command};
+use coppice_client::{Address, Client, ClientError, Remote};
 pub use error::CliError;
 use output::{Measure, Output, progress};
 
 use crate::api::{AttachRequest, Protocol};
-use crate::client::{Address, Client, ClientError, Remote};
 use crate::{cluster, daemon, host, mount};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
@@ -52,6 +52,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
         Command::Unmount(options) => {
             mount::unmount(&options, &mut Output::new(arguments.json))?;
             Ok(ExitCode::SUCCESS)
+        }
+        Command::Openapi => {
+            let text = crate::server::document().to_pretty_json();
+            let mut output = Output::new(arguments.json);
+            output.write(text.map_err(|error| CliError::Output(error.into()))?)?;
+            output.end_line().map(|()| ExitCode::SUCCESS)
         }
         Command::Client(command) => {
             // No threads: most commands take less time than starting them would.

@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
+use coppice_client::Address;
 use coppice_engine::NameError;
 use coppice_fuse::Occupant;
 use serde_json::json;
@@ -17,7 +18,6 @@ use super::{MountCommandError, process};
 use crate::api::Reference;
 use crate::cli::output::Output;
 use crate::cli::{CliError, size};
-use crate::client::Address;
 use crate::daemon::{self, LogOptions};
 
 const MEMORY_BYTES_MIN: u64 = 16 << 20;

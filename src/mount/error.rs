@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::client::ClientError;
+use coppice_client::ClientError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum MountCommandError {

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use clap::Args;
+use coppice_client::Address;
 use coppice_mount::Session;
 use coppice_runtime::Runtime;
 use coppice_vm::Offer;
@@ -15,7 +16,6 @@ use tokio::runtime::Handle;
 use super::link::HostLink;
 use super::process::OUTAGE_MAX;
 use super::{MountCommandError, Source};
-use crate::client::Address;
 
 const MEMORY_BYTES: usize = 64 << 20;
 

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use coppice_client::{Address, ClientError};
 use coppice_files::protocol;
 use coppice_mount::{Lane, Link};
 use coppice_network::Message;
@@ -15,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::wire;
 use crate::api::{Code, Reference};
-use crate::client::{Address, ClientError};
 
 /// A host renews a lease every second. One on TCP that takes this long is left for the next.
 const SILENCE_MAX: Duration = Duration::from_secs(4);
@@ -133,9 +133,8 @@ impl Connection {
         reference: &Reference,
         left: CancellationToken,
     ) -> Result<Self, ClientError> {
-        let path = format!("/v1/volumes/{reference}/files");
         let (mut incoming, mut outgoing) =
-            wire::split(address.connect().await?.upgrade(&path, protocol::NAME).await?);
+            wire::split(address.connect().await?.mount(reference, protocol::NAME).await?);
         // The session bounds what is in it.
         let (calls, mut queue) = mpsc::unbounded_channel::<(Message, oneshot::Sender<Message>)>();
         tokio::spawn(async move {

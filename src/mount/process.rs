@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use coppice_client::Address;
 use coppice_fuse::Mounted;
 use coppice_mount::Session;
 use coppice_runtime::Runtime;
@@ -18,7 +19,6 @@ use tokio_util::task::TaskTracker;
 use super::control::{self, Question, Verdict};
 use super::link::HostLink;
 use super::{MountCommandError, MountOptions};
-use crate::client::Address;
 use crate::daemon;
 use crate::signals::StopSignals;
 

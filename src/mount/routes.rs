@@ -3,12 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, UPGRADE};
-use axum::response::IntoResponse;
-use axum::routing::get;
-use axum::{Extension, Router};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use coppice_access::{Action, Grant};
 use coppice_engine::Target;
@@ -19,8 +18,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::wire::{self, Incoming, Outgoing};
+use crate::access::Needs;
 use crate::api::{ApiError, Code, Reference};
 use crate::host::Host;
+use crate::server::route::{Route, get};
 
 /// A mount has two.
 const CONNECTIONS_MAX: usize = 8192;
@@ -32,8 +33,10 @@ const FREE_BYTES_MAX: usize = 16 << 10;
 
 static CONNECTIONS: Semaphore = Semaphore::const_new(CONNECTIONS_MAX);
 
-pub fn routes() -> Router<Host> {
-    Router::new().route("/v1/volumes/{reference}/files", get(connect))
+pub fn routes() -> Vec<Route> {
+    let route = get("/v1/volumes/{reference}/files", Needs::Read, connect)
+        .about("mount", "Open a connection for `coppice mount`, whose protocol is not public");
+    vec![route.upgrades_to(protocol::NAME)]
 }
 
 async fn connect(
@@ -41,7 +44,7 @@ async fn connect(
     Extension(grant): Extension<Grant>,
     Path(reference): Path<Reference>,
     request: Request,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
     if request.headers().get(UPGRADE).is_none_or(|name| name != protocol::NAME) {
         let message =
             format!("this host's mounts speak {}: use the same version of coppice", protocol::NAME);
@@ -65,7 +68,8 @@ async fn connect(
         });
         connection.serve(incoming, grant).await;
     });
-    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol::NAME)]))
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol::NAME)])
+        .into_response())
 }
 
 struct Connection {

@@ -4,30 +4,42 @@ use std::ops::Range;
 
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use coppice_engine::Pinned;
 use coppice_posix::{PathChange, PathChanges};
 
+use super::route::{Route, get};
 use super::streams::Chunks;
+use crate::access::Needs;
 use crate::api::{self, ApiError, DiffLine, Kind, Reference};
 use crate::host::Host;
 
 const CHUNK_BYTES: usize = 32 << 10;
+const LINES: &str = "application/x-ndjson";
 
-pub async fn diff(
+pub fn routes() -> Vec<Route> {
+    let route = get("/v1/volumes/{reference}/diff/{other}", Needs::Read, diff)
+        .about("diff", "List the byte ranges or paths that changed between two states");
+    let reply = "A `DiffLine` to a line, in order. `coppice-kind` says `block` or `files`.";
+    vec![route.gives(LINES, reply)]
+}
+
+async fn diff(
     State(host): State<Host>,
     Path((from, to)): Path<(Reference, Reference)>,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
     let pins = [host.engine().pin(&from).await?, host.engine().pin(&to).await?];
     pins[1].kind().require(pins[0].kind(), &to)?;
     let kind = if pins[0].kind() == Kind::Files { "files" } else { "block" };
     let (chunks, body) = Chunks::new();
     tokio::spawn(async move {
         if let Err(error) = host.until_stopped(send_changes(pins, &chunks)).await {
-            chunks.finish(json_line(&DiffLine::Failed(api::ErrorBody { error })).into()).await;
+            chunks
+                .finish(json_line(&DiffLine::Failed(api::ErrorBody { error: error.into() })).into())
+                .await;
         }
     });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], [(api::KIND_HEADER, kind)], body))
+    Ok(([(CONTENT_TYPE, LINES)], [(api::KIND_HEADER, kind)], body).into_response())
 }
 
 async fn send_changes([from, to]: [Pinned; 2], chunks: &Chunks) -> Result<(), ApiError> {

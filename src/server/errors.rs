@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::{CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use coppice_access::AccessError;
 use coppice_device::DeviceError;
@@ -16,24 +16,17 @@ const REJECTION_BYTES_MAX: usize = 64 << 10;
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = match self.code {
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::Exists | Code::InUse => StatusCode::CONFLICT,
-            Code::Invalid => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Code::Damaged | Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        };
+        let status =
+            StatusCode::from_u16(self.code.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let wait = self.retry_after_seconds.map(|seconds| [(RETRY_AFTER, seconds)]);
         // A stranger may not keep one of the host's connections.
         let challenge = (self.code == Code::Unauthenticated)
             .then_some([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")]);
-        (status, challenge, Json(ErrorBody { error: self })).into_response()
+        (status, challenge, wait, Json(ErrorBody { error: self.into() })).into_response()
     }
 }
 
-/// Gives axum's own refusals, such as an unknown route or bad JSON, the shape of all other errors.
+/// Gives axum's own refusals, such as bad JSON, the shape of all other errors.
 pub async fn rejection_as_json(response: Response) -> Response {
     let status = response.status();
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|t| t == "application/json");
@@ -41,14 +34,7 @@ pub async fn rejection_as_json(response: Response) -> Response {
         return response;
     }
     let text = axum::body::to_bytes(response.into_body(), REJECTION_BYTES_MAX).await;
-    let error = match status {
-        StatusCode::NOT_FOUND => ApiError::new(Code::NotFound, "no such route in /v1 of the API"),
-        StatusCode::METHOD_NOT_ALLOWED => {
-            ApiError::new(Code::Invalid, "this route does not take that method")
-        }
-        _ => ApiError::new(Code::Invalid, String::from_utf8_lossy(&text.unwrap_or_default())),
-    };
-    error.into_response()
+    ApiError::new(Code::Invalid, String::from_utf8_lossy(&text.unwrap_or_default())).into_response()
 }
 
 impl From<coppice_engine::Error> for ApiError {

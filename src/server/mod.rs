@@ -1,43 +1,69 @@
 //! The API's routes. They translate HTTP to calls on a [`Host`].
 
 mod diff;
+mod document;
 mod errors;
+mod installation;
+pub mod route;
+mod signature;
 mod streams;
 mod volumes;
 
-use axum::Router;
+use std::sync::Arc;
+
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, any};
+use axum::{Json, Router};
 
+pub use self::document::document;
+use self::route::{Route, Rule};
 pub use self::streams::discard;
-use crate::access::{self, Door};
+use crate::access::{self, Door, Gate, Needs};
 use crate::api::{ApiError, Code};
 use crate::host::Host;
 
+pub type Reply<T> = Result<Json<T>, ApiError>;
+
+fn routes() -> impl Iterator<Item = Route> {
+    let parts = [
+        volumes::routes(),
+        streams::routes(),
+        diff::routes(),
+        installation::routes(),
+        crate::bucket::routes(),
+        crate::mount::routes(),
+        crate::vm::routes(),
+        access::routes(),
+    ];
+    parts.into_iter().flatten()
+}
+
 pub fn router(host: Host, door: Door) -> Router {
-    Router::new()
-        .route("/v1/volumes", get(volumes::list).post(volumes::create))
-        .route("/v1/volumes/{reference}", get(volumes::info).delete(volumes::delete))
-        .route("/v1/volumes/{reference}/checkpoints", post(volumes::checkpoint))
-        .route("/v1/volumes/{reference}/branches", post(volumes::branch))
-        .route("/v1/volumes/{reference}/restore", post(volumes::restore))
-        .route("/v1/volumes/{reference}/resize", post(volumes::resize))
-        .route("/v1/volumes/{reference}/attachments", post(volumes::attach).delete(volumes::detach))
-        .route("/v1/volumes/{reference}/image", get(streams::export).put(streams::import))
-        .route("/v1/volumes/{reference}/reuse", post(streams::reuse))
-        .route("/v1/volumes/{reference}/diff/{other}", get(diff::diff))
-        .route("/v1/gc", post(volumes::gc))
-        .route("/v1/fsck", post(volumes::fsck))
-        .route("/v1/status", get(volumes::status))
-        .route("/v1/drain", post(volumes::drain))
-        .merge(crate::bucket::routes())
-        .merge(crate::mount::routes())
-        .merge(crate::vm::routes())
-        .merge(access::routes())
-        // A route that is added below this line would be open to anyone.
-        .layer(middleware::from_fn_with_state((host.clone(), door), access::guard))
+    let guard = |rule| {
+        let gate = Arc::new(Gate { host: host.clone(), door, rule });
+        middleware::from_fn_with_state(gate, access::guard)
+    };
+    let refusal = |code, message: &'static str| -> MethodRouter<Host> {
+        let rule = Rule {
+            name: "unknown",
+            method: Method::GET,
+            path: "",
+            needs: Needs::Admin,
+            is_json: false,
+        };
+        any(async move || ApiError::new(code, message)).layer(guard(rule))
+    };
+    let add = |router: Router<Host>, Route { rule, handler, .. }| {
+        router.route(rule.path, handler.route_layer(guard(rule)))
+    };
+    let wrong_method = refusal(Code::Invalid, "this route does not take that method");
+    routes()
+        .fold(Router::new(), add)
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(refusal(Code::NotFound, "no such route: /v1/openapi.json lists them"))
         .layer(middleware::from_fn_with_state(host.clone(), run_to_end))
         .layer(middleware::map_response(errors::rejection_as_json))
         .with_state(host)

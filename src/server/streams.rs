@@ -8,15 +8,17 @@ use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use coppice_device::BlockDevice;
+use coppice_device::{BlockDevice, Write};
 use coppice_engine::BlockVolume;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
-use super::volumes::Reply;
+use super::Reply;
+use super::route::{Route, get, post, put};
+use crate::access::Needs;
 use crate::api::frames::{self, HEADER_BYTES, PAYLOAD_BYTES_MAX};
 use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
 use crate::host::Host;
@@ -26,7 +28,20 @@ const STRETCHES_PER_LOOKUP: usize = 1024;
 const WRITES_IN_FLIGHT: usize = 4;
 const DRAIN_TIME_MAX: Duration = Duration::from_secs(10);
 
-pub async fn import(
+pub fn routes() -> Vec<Route> {
+    vec![
+        put("/v1/volumes/{reference}/image", Needs::Admin, import)
+            .about("import", "Make a block volume of this name from an image stream")
+            .takes(frames::CONTENT_TYPE),
+        post("/v1/volumes/{volume}/reuse", Needs::Admin, reuse)
+            .about("reuse", "Make a volume that shares an earlier import, or else give null"),
+        get("/v1/volumes/{reference}/image", Needs::Read, export)
+            .about("export", "Read a block volume as it is when the request begins")
+            .gives(frames::CONTENT_TYPE, "An image stream. `coppice-size-bytes` gives its size."),
+    ]
+}
+
+async fn import(
     State(host): State<Host>,
     name: Path<VolumeName>,
     request: Query<api::ImportRequest>,
@@ -39,7 +54,7 @@ pub async fn import(
 }
 
 /// Gives null, having made nothing, unless an earlier import of the image is there to share.
-pub async fn reuse(
+async fn reuse(
     State(host): State<Host>,
     name: Path<VolumeName>,
     Json(request): Json<api::ImportRequest>,
@@ -77,7 +92,9 @@ async fn import_from(
         });
         let staged = &staged;
         let write = |batch: frames::Batch| async move {
-            Ok::<_, ApiError>(staged.write(&batch.writes()).await?)
+            let writes =
+                Vec::from_iter(batch.frames().map(|(offset, data)| Write { offset, data }));
+            Ok::<_, ApiError>(staged.write(&writes).await?)
         };
         batches.try_for_each_concurrent(WRITES_IN_FLIGHT, write).await?;
         Ok(staged.clear_the_rest().await?)
@@ -97,10 +114,10 @@ async fn import_from(
     }
 }
 
-pub async fn export(
+async fn export(
     State(host): State<Host>,
     reference: Path<Reference>,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
     let pinned = host.engine().pin(&reference).await?;
     pinned.kind().require(api::Kind::Block, &reference)?;
     let size_bytes = pinned.device().size_bytes();
@@ -108,9 +125,12 @@ pub async fn export(
     tokio::spawn(async move {
         let sent = host.transfer(send_image(pinned.device(), &chunks)).await;
         drop(pinned);
-        chunks.finish(sent.map_or_else(|error| frames::error(&error), |()| frames::end())).await;
+        chunks
+            .finish(sent.map_or_else(|error| frames::error(&error.into()), |()| frames::end()))
+            .await;
     });
-    Ok(([(CONTENT_TYPE, frames::CONTENT_TYPE)], [(api::SIZE_HEADER, size_bytes)], body))
+    Ok(([(CONTENT_TYPE, frames::CONTENT_TYPE)], [(api::SIZE_HEADER, size_bytes)], body)
+        .into_response())
 }
 
 async fn send_image(device: &BlockVolume, chunks: &Chunks) -> Result<(), ApiError> {

@@ -4,12 +4,37 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use coppice_access::Grant;
 
+use super::Reply;
+use super::route::{self, Route, get, post};
+use crate::access::Needs;
 use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
 use crate::host::Host;
 
-pub type Reply<T> = Result<Json<T>, ApiError>;
+pub fn routes() -> Vec<Route> {
+    vec![
+        get("/v1/volumes", Needs::Token, list).about("list", "List volumes and checkpoints"),
+        post("/v1/volumes", Needs::Admin, create)
+            .about("create", "Make a thin disk, a file system, or a view of a bucket"),
+        get("/v1/volumes/{reference}", Needs::Read, info)
+            .about("info", "Show a volume or checkpoint, with its space and mounts"),
+        route::delete("/v1/volumes/{reference}", Needs::Change, delete)
+            .about("delete", "Delete a volume or checkpoint; its branches live on"),
+        post("/v1/volumes/{volume}/checkpoints", Needs::Change, checkpoint)
+            .about("checkpoint", "Name the present state, with every write that has completed"),
+        post("/v1/volumes/{reference}/branches", Needs::Admin, branch)
+            .about("branch", "Make a volume from a checkpoint, or from a volume as it is now"),
+        post("/v1/volumes/{volume}/restore", Needs::Change, restore)
+            .about("restore", "Roll back, and give the checkpoint that keeps the state left"),
+        post("/v1/volumes/{volume}/resize", Needs::Change, resize)
+            .about("resize", "Grow a block volume"),
+        post("/v1/volumes/{reference}/attachments", Needs::Admin, attach)
+            .about("attach", "Serve it on a Unix socket of the host, or as a file"),
+        route::delete("/v1/volumes/{reference}/attachments", Needs::Admin, detach)
+            .about("detach", "End one attachment or all, and give those that ended"),
+    ]
+}
 
-pub async fn list(host: State<Host>, grant: Extension<Grant>) -> Reply<Vec<api::Volume>> {
+async fn list(host: State<Host>, grant: Extension<Grant>) -> Reply<Vec<api::Volume>> {
     let mut attachments = host.attachments(None).await?;
     let all = host.engine().list().await?;
     let known = all.into_iter().filter(|it| grant.may_know_of(it.volume_id));
@@ -20,7 +45,7 @@ pub async fn list(host: State<Host>, grant: Extension<Grant>) -> Reply<Vec<api::
     Ok(Json(known.map(|it| redact(it, &grant)).map(volume).collect()))
 }
 
-pub async fn info(
+async fn info(
     host: State<Host>,
     grant: Extension<Grant>,
     reference: Path<Reference>,
@@ -46,15 +71,12 @@ fn redact(mut description: Description, grant: &Grant) -> Description {
     description
 }
 
-pub async fn create(
-    host: State<Host>,
-    Json(request): Json<api::CreateRequest>,
-) -> Reply<Description> {
+async fn create(host: State<Host>, Json(request): Json<api::CreateRequest>) -> Reply<Description> {
     Ok(Json(match (request.size_bytes, request.files, request.bucket) {
         (Some(size_bytes), false, None) => host.engine().create(&request.name, size_bytes).await?,
         (None, true, None) => host.engine().create_files(&request.name).await?,
         (None, _, Some(link)) => {
-            let settings = link.try_into().map_err(coppice_engine::Error::Bucket)?;
+            let settings = crate::bucket::settings(link).map_err(coppice_engine::Error::Bucket)?;
             host.engine().create_on_bucket(&request.name, settings).await?
         }
         _ => {
@@ -66,7 +88,7 @@ pub async fn create(
     }))
 }
 
-pub async fn checkpoint(
+async fn checkpoint(
     host: State<Host>,
     grant: Extension<Grant>,
     volume: Path<VolumeName>,
@@ -76,7 +98,7 @@ pub async fn checkpoint(
     Ok(Json(host.engine_for(&grant).checkpoint(&volume, &request.label).await?))
 }
 
-pub async fn branch(
+async fn branch(
     host: State<Host>,
     from: Path<Reference>,
     request: Json<api::BranchRequest>,
@@ -84,7 +106,7 @@ pub async fn branch(
     host.branch(&from, &request.name).await.map(Json)
 }
 
-pub async fn restore(
+async fn restore(
     host: State<Host>,
     grant: Extension<Grant>,
     volume: Path<VolumeName>,
@@ -94,7 +116,7 @@ pub async fn restore(
     Ok(Json(host.engine_for(&grant).restore(&volume, &request.label).await?))
 }
 
-pub async fn resize(
+async fn resize(
     host: State<Host>,
     grant: Extension<Grant>,
     volume: Path<VolumeName>,
@@ -103,7 +125,7 @@ pub async fn resize(
     Ok(Json(redact(host.engine_for(&grant).resize(&volume, request.size_bytes).await?, &grant)))
 }
 
-pub async fn delete(
+async fn delete(
     host: State<Host>,
     grant: Extension<Grant>,
     Path(reference): Path<Reference>,
@@ -124,7 +146,7 @@ pub async fn delete(
     Ok(Json(api::Deleted { deleted: reference }))
 }
 
-pub async fn attach(
+async fn attach(
     host: State<Host>,
     reference: Path<Reference>,
     Json(request): Json<api::AttachRequest>,
@@ -132,28 +154,11 @@ pub async fn attach(
     host.attach(&reference, request).await.map(Json)
 }
 
-pub async fn detach(
+async fn detach(
     host: State<Host>,
     reference: Path<Reference>,
     request: Query<api::DetachRequest>,
 ) -> Reply<Vec<api::Attachment>> {
     host.sandboxes().guard_disk(&reference, request.socket.as_deref())?;
     host.detach(&reference, request.socket.as_deref()).await.map(Json)
-}
-
-pub async fn gc(host: State<Host>) -> Reply<api::GcReport> {
-    host.until_stopped(host.engine().gc()).await.map(Json)
-}
-
-pub async fn fsck(host: State<Host>) -> Reply<api::FsckReport> {
-    host.until_stopped(host.engine().fsck()).await.map(Json)
-}
-
-pub async fn status(host: State<Host>) -> Reply<api::Status> {
-    Ok(Json(host.engine().status().await?))
-}
-
-pub async fn drain(host: State<Host>, request: Json<api::Draining>) -> Reply<api::Draining> {
-    host.engine().set_draining(request.node.trim(), request.is_draining).await?;
-    Ok(request)
 }

@@ -2,20 +2,15 @@
 
 use std::io::{Cursor, ErrorKind};
 
-use axum::body::Body;
+use coppice_client::Client;
 use coppice_vm::{Command, Error, Streams, run_command};
-use hyper::Request;
-use hyper::header::{CONNECTION, UPGRADE};
-use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{stderr, stdin, stdout};
 
-use super::api::EXEC_PROTOCOL;
 use super::terminal::{Controls, RawMode};
 use crate::api::VolumeName;
 use crate::cli::output::Output;
 use crate::cli::{CliError, size};
-use crate::client::{Client, ClientError};
 
 /// What `--json` holds of each output stream.
 const CAPTURE_BYTES_MAX: usize = 16 << 20;
@@ -29,13 +24,7 @@ pub async fn exec(
     volume: &VolumeName,
     command: &Command,
 ) -> Result<u8, CliError> {
-    let request = Request::post(format!("/v1/sandboxes/{volume}/exec"))
-        .header(CONNECTION, "upgrade")
-        .header(UPGRADE, EXEC_PROTOCOL)
-        .body(Body::empty())
-        .map_err(|error| ClientError::Request(error.to_string()))?;
-    let upgraded = hyper::upgrade::on(client.send(request).await?).await;
-    let host = TokioIo::new(upgraded.map_err(ClientError::from)?);
+    let host = client.exec(volume).await?;
     let mut controls = Controls::listen().map_err(CliError::System)?;
     let controls = async || controls.next().await;
     if !output.json {

@@ -59,7 +59,7 @@ pub async fn settle(
         }
         Err(_) => drop(release(host, volume).await),
     }
-    outcome.map(|sandbox| api::Sandbox::running(volume, &sandbox))
+    outcome.map(|sandbox| super::sandboxes::describe(volume, &sandbox))
 }
 
 /// Tells whether the guest shut down cleanly. Returns when the volume is free.

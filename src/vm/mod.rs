@@ -1,8 +1,8 @@
 //! Sandboxes: the `vm` subcommands, their routes, and the host's record of the running guests.
 
-mod api;
 mod args;
 mod cli;
+mod errors;
 mod exec;
 mod life;
 mod mounts;
@@ -19,3 +19,5 @@ pub use paused::admit_writer;
 pub use recovery::recover;
 pub use routes::routes;
 pub use sandboxes::Sandboxes;
+
+use crate::api::sandbox as api;

@@ -25,9 +25,9 @@ pub async fn pause(host: &Host, volume: &VolumeName) -> Result<u64, ApiError> {
     drop(turn);
     let released = host.until_stopped(running.released()).await;
     tokio::task::spawn_blocking(|| drop(remains));
-    released.map(|()| changed_bytes).map_err(|ApiError { code, message }| ApiError {
-        code,
-        message: format!("{volume} is paused, but its volume is not free yet: {message}"),
+    released.map(|()| changed_bytes).map_err(|error| ApiError {
+        message: format!("{volume} is paused, but its volume is not free yet: {error}"),
+        ..error
     })
 }
 
@@ -93,12 +93,12 @@ pub async fn fork(
         branch_all(host, source, names).await?;
     }
     let start = |name: VolumeName| async move {
-        resume(host, &name).await.map_err(|ApiError { code, message }| {
+        resume(host, &name).await.map_err(|ApiError { code, message, .. }| {
             let message = format!(
                 "the copy {name} was made but did not start; `coppice vm list --all` shows each \
                  copy, to resume or delete: {message}"
             );
-            ApiError { code, message }
+            ApiError::new(code, message)
         })
     };
     let starts = stream::iter(names.to_vec()).map(start).buffered(CONCURRENCY);

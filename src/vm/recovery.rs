@@ -62,9 +62,9 @@ async fn may_run_on(host: &Host, volume: &VolumeName, sandbox: &Sandbox) -> Resu
             tracing::warn!(%volume, %error, "a sandbox has lost its disk");
             Ok(false)
         }
-        Err(ApiError { code, message }) => {
+        Err(ApiError { code, message, .. }) => {
             let message = format!("{volume} is stopped until the host is restarted: {message}");
-            Err(ApiError { code, message })
+            Err(ApiError::new(code, message))
         }
     }
 }

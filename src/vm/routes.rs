@@ -1,9 +1,8 @@
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query, Request, State};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::response::{IntoResponse, Response};
 use coppice_vm::Settings;
 use hyper::StatusCode;
 use hyper::header::{CONNECTION, UPGRADE};
@@ -14,17 +13,29 @@ use super::api::{
     Stopped,
 };
 use super::{life, pause, paused};
+use crate::access::Needs;
 use crate::api::{ApiError, Code, Reference, VolumeName};
 use crate::host::Host;
+use crate::server::route::{Route, delete, get, post};
 
-pub fn routes() -> Router<Host> {
-    Router::new()
-        .route("/v1/sandboxes", get(list))
-        .route("/v1/sandboxes/{volume}", post(start).delete(stop))
-        .route("/v1/sandboxes/{volume}/exec", post(exec))
-        .route("/v1/sandboxes/{volume}/pause", post(pause))
-        .route("/v1/sandboxes/{volume}/resume", post(resume))
-        .route("/v1/sandboxes/{volume}/forks", post(fork))
+pub fn routes() -> Vec<Route> {
+    vec![
+        get("/v1/sandboxes", Needs::Admin, list)
+            .about("list_sandboxes", "List the sandboxes that run on this host"),
+        post("/v1/sandboxes/{volume}", Needs::Admin, start)
+            .about("start_sandbox", "Boot a guest from the volume"),
+        delete("/v1/sandboxes/{volume}", Needs::Admin, stop)
+            .about("stop_sandbox", "End a running or paused guest"),
+        post("/v1/sandboxes/{volume}/exec", Needs::Admin, exec)
+            .about("exec", "Run a command in the guest")
+            .upgrades_to(EXEC_PROTOCOL),
+        post("/v1/sandboxes/{volume}/pause", Needs::Admin, pause)
+            .about("pause_sandbox", "Store the guest's memory in its volume, and end its process"),
+        post("/v1/sandboxes/{volume}/resume", Needs::Admin, resume)
+            .about("resume_sandbox", "Bring a paused guest back"),
+        post("/v1/sandboxes/{reference}/forks", Needs::Admin, fork)
+            .about("fork_sandbox", "Make running copies of a guest, with its disk and memory"),
+    ]
 }
 
 async fn list(
@@ -79,7 +90,7 @@ async fn exec(
     host: State<Host>,
     volume: Path<VolumeName>,
     request: Request,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
     if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != EXEC_PROTOCOL) {
         let message = format!("this route needs the header `Upgrade: {EXEC_PROTOCOL}`");
         return Err(ApiError::new(Code::Invalid, message));
@@ -90,5 +101,6 @@ async fn exec(
             session.relay(TokioIo::new(client)).await;
         }
     }));
-    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, EXEC_PROTOCOL)]))
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, EXEC_PROTOCOL)])
+        .into_response())
 }

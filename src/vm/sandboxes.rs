@@ -70,7 +70,7 @@ impl Sandboxes {
     pub(super) fn list(&self) -> Vec<api::Sandbox> {
         let entries = self.entries.lock();
         let running = entries.iter().filter_map(|(volume, entry)| {
-            entry.sandbox.as_ref().ok().map(|sandbox| api::Sandbox::running(volume, sandbox))
+            entry.sandbox.as_ref().ok().map(|sandbox| describe(volume, sandbox))
         });
         running.collect()
     }
@@ -143,6 +143,10 @@ impl Sandboxes {
             entry.released.send_modify(|result| *result = outcome);
         }
     }
+}
+
+pub(super) fn describe(volume: &VolumeName, sandbox: &Sandbox) -> api::Sandbox {
+    api::Sandbox::running(volume.clone(), sandbox.pid(), sandbox.machine().clone())
 }
 
 pub(super) fn not_running(volume: &VolumeName) -> ApiError {

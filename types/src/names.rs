@@ -2,7 +2,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
@@ -23,21 +24,18 @@ pub enum NameError {
 const LENGTH_MAX: usize = 63;
 
 /// A valid S3 bucket name without dots or `--`, of 3 to 63 characters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[schema(pattern = "^[a-z0-9]+(-[a-z0-9]+)*$", example = "job-1")]
 pub struct VolumeName(String);
 
 /// The name of a checkpoint within its volume.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[schema(pattern = "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$", example = "clean")]
 pub struct Label(pub(crate) String);
 
 /// `VOL` or `VOL@LABEL`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[schema(value_type = String, example = "job-1@clean")]
 pub struct Reference {
     pub volume: VolumeName,
     pub label: Option<Label>,
@@ -152,6 +150,32 @@ macro_rules! wrap_text {
     )*};
 }
 wrap_text!(VolumeName, Label);
+
+macro_rules! schema_as_text {
+    ($name:ident, $pattern:literal, $example:literal, $about:literal) => {
+        impl PartialSchema for $name {
+            fn schema() -> RefOr<Schema> {
+                let text = ObjectBuilder::new().schema_type(Type::String).pattern(Some($pattern));
+                text.description(Some($about)).examples([$example]).into()
+            }
+        }
+
+        impl ToSchema for $name {}
+    };
+}
+schema_as_text!(
+    VolumeName,
+    "^[a-z0-9][a-z0-9-]{1,61}[a-z0-9]$",
+    "job-1",
+    "A valid S3 bucket name without dots or `--`."
+);
+schema_as_text!(Label, "^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$", "clean", "A checkpoint's label.");
+schema_as_text!(
+    Reference,
+    "^[a-z0-9-]{3,63}(@[A-Za-z0-9._-]{1,63})?$",
+    "job-1@clean",
+    "A volume as `VOL`, or a checkpoint as `VOL@LABEL`."
+);
 
 #[cfg(test)]
 mod tests {

@@ -4,9 +4,9 @@ use coppice_posix::query::try_inode;
 pub use coppice_types::bucket::{Conflict, ConflictKind, Hidden, HiddenReason, Status};
 use coppice_volume::keyed::Source;
 
+use crate::BucketMirror;
 use crate::error::Result;
 use crate::layout::{self, CONFLICTS, HIDDEN, all, text, value};
-use crate::{BucketMirror, Requests};
 
 /// How many conflicts are remembered, and how many hidden keys are told.
 pub(crate) const REPORTS_MAX: usize = 100;

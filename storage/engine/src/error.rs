@@ -105,6 +105,12 @@ pub enum ErrorKind {
     Unavailable,
 }
 
+impl From<coppice_types::WrongKind> for Error {
+    fn from(error: coppice_types::WrongKind) -> Self {
+        VolumeError::from(error).into()
+    }
+}
+
 impl Error {
     /// Whether the command changed nothing, and may succeed if it is sent to the right host again.
     pub(crate) fn is_race(&self) -> bool {

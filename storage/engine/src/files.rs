@@ -37,7 +37,7 @@ impl Engine {
     pub async fn target(&self, reference: &Reference) -> Result<Target, Error> {
         let Description { volume_id, kind, .. } =
             self.0.volumes.confined_to(self.1).describe(reference).await?;
-        kind.require(Kind::Files, reference).map_err(VolumeError::from)?;
+        kind.require(Kind::Files, reference)?;
         Ok(Target { reference: reference.clone(), volume_id })
     }
 

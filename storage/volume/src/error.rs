@@ -4,7 +4,6 @@ use coppice_catalog::CatalogError;
 use coppice_device::DeviceError;
 use coppice_log::{LogError, SegmentId};
 use coppice_tree::TreeError;
-use coppice_types::{Kind, WrongKind};
 
 use crate::tables::SnapshotId;
 use crate::{HostId, Reference, SIZE_BYTES_MAX, VolumeName};
@@ -97,15 +96,6 @@ impl From<VolumeError> for DeviceError {
         match error {
             VolumeError::Log(LogError::NoSpace) => Self::NoSpace,
             other => Self::Io(Arc::new(other)),
-        }
-    }
-}
-
-impl From<WrongKind> for VolumeError {
-    fn from(WrongKind { reference, wanted }: WrongKind) -> Self {
-        match wanted {
-            Kind::Block => Self::NotBlocks(reference),
-            Kind::Files => Self::NotFiles(reference),
         }
     }
 }

@@ -95,6 +95,15 @@ impl Shape {
     }
 }
 
+impl From<coppice_types::WrongKind> for VolumeError {
+    fn from(error: coppice_types::WrongKind) -> Self {
+        match error.wanted {
+            Kind::Block => Self::NotBlocks(error.reference),
+            Kind::Files => Self::NotFiles(error.reference),
+        }
+    }
+}
+
 /// What a checkpoint or branch takes over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {

@@ -1,5 +1,4 @@
 use coppice_log::{SEGMENTS, SegmentRecord, Tier};
-use coppice_replica::NodeStatus;
 pub use coppice_types::{HostStatus, Status};
 
 use crate::{Engine, Error, HostId};

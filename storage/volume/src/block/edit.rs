@@ -30,7 +30,7 @@ impl Edit {
             first_block.checked_add(blocks).filter(|_| blocks > 0)?;
         }
         let whole =
-            rest.is_empty() && written_blocks.checked_mul(BLOCK_BYTES)? == payload_bytes.into();
+            rest.is_empty() && written_blocks.checked_mul(BLOCK_BYTES)? == u64::from(payload_bytes);
         whole.then_some(edits)
     }
 }

@@ -8,7 +8,7 @@ pub use coppice_types::ImageId;
 
 use super::{Description, Volumes, describe};
 use crate::tables::{CHECKPOINTS, CheckpointRecord, NAMES, State, VolumeId, VolumeRecord};
-use crate::{Label, VolumeError, VolumeName};
+use crate::{VolumeError, VolumeName};
 
 /// Says that a volume which is about to appear holds this image.
 pub(super) fn mark(image: &ImageId, id: VolumeId, volume: &VolumeRecord) -> Transaction {

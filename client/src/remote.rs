@@ -1,12 +1,11 @@
-//! A host on TCP, as the environment names it.
+//! A host on TCP.
 
 use std::io;
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use hyper::client::conn::http1::SendRequest;
 use hyper::header::HeaderValue;
 use rustix::net::sockopt;
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -17,9 +16,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
-use super::{ClientError, speak_http};
-use crate::access::is_loopback;
-use crate::access::pem::{self, PemError};
+use crate::ClientError;
+use crate::address::{Sender, speak_http};
+use crate::pem::{self, PemError};
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(15);
 
@@ -45,6 +44,7 @@ pub enum RemoteError {
     Tls(String, io::Error),
 }
 
+/// A host on TCP, and the token to show it.
 #[derive(Clone)]
 pub struct Remote {
     /// Without brackets.
@@ -52,8 +52,8 @@ pub struct Remote {
     port: u16,
     tls: Option<TlsConnector>,
     silence_max: Option<Duration>,
-    pub(super) authority: HeaderValue,
-    pub(super) authorization: HeaderValue,
+    pub(crate) authority: HeaderValue,
+    pub(crate) authorization: HeaderValue,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -63,24 +63,32 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Remote {
-    /// `None` without COPPICE_URL.
+    /// From COPPICE_URL, COPPICE_TOKEN and COPPICE_CA. `None` without the first.
     pub fn from_environment() -> Result<Option<Self>, RemoteError> {
-        let Some(typed) = variable("COPPICE_URL") else { return Ok(None) };
-        let (url, is_secure) = parse(&typed)?;
+        let Some(url) = variable("COPPICE_URL") else { return Ok(None) };
+        let token = variable("COPPICE_TOKEN").unwrap_or_default();
+        Self::new(&url, &token, variable("COPPICE_CA").as_deref().map(Path::new)).map(Some)
+    }
+
+    /// `url` is `https://HOST:PORT`, or `http://` on loopback. `authorities` is a PEM file of those
+    /// to trust, in place of the system's.
+    pub fn new(url: &str, token: &str, authorities: Option<&Path>) -> Result<Self, RemoteError> {
+        let (url, is_secure) = parse(url)?;
         let host = url.host_str().ok_or(RemoteError::Url)?;
         let port = url.port_or_known_default().ok_or(RemoteError::Url)?;
-        let token = variable("COPPICE_TOKEN").ok_or(RemoteError::Token)?;
+        let token =
+            Some(token.trim()).filter(|token| !token.is_empty()).ok_or(RemoteError::Token)?;
         let authorization = HeaderValue::try_from(format!("Bearer {token}"));
         let mut authorization = authorization.map_err(|_| RemoteError::Token)?;
         authorization.set_sensitive(true);
-        Ok(Some(Self {
+        Ok(Self {
             name: host.trim_matches(['[', ']']).to_owned(),
             port,
             silence_max: None,
-            tls: is_secure.then(connector).transpose()?,
+            tls: is_secure.then(|| connector(authorities)).transpose()?,
             authority: format!("{host}:{port}").try_into().map_err(|_| RemoteError::Url)?,
             authorization,
-        }))
+        })
     }
 
     /// Its connections end when the network has acknowledged nothing for this long.
@@ -95,12 +103,12 @@ impl Remote {
         Some(Self { name, port, authority: address.try_into().ok()?, ..self.clone() })
     }
 
-    pub(super) async fn dial(&self) -> Result<SendRequest<Body>, ClientError> {
+    pub(crate) async fn dial(&self) -> Result<Sender, ClientError> {
         let dialled = tokio::time::timeout(CONNECT_TIME_MAX, self.dial_patiently()).await;
         dialled.map_err(|late| RemoteError::NoHost(self.place(), late.into()))?
     }
 
-    async fn dial_patiently(&self) -> Result<SendRequest<Body>, ClientError> {
+    async fn dial_patiently(&self) -> Result<Sender, ClientError> {
         let no_host = |error| RemoteError::NoHost(self.place(), error);
         let socket = TcpStream::connect((&*self.name, self.port)).await.map_err(no_host)?;
         socket.set_nodelay(true).map_err(no_host)?;
@@ -119,7 +127,9 @@ impl Remote {
                 let stream = tls.connect(name, BufReader::new(socket)).await;
                 speak_http(stream.map_err(|error| RemoteError::Tls(self.place(), error))?).await
             }
-            None if is_loopback(socket.peer_addr().map_err(no_host)?) => speak_http(socket).await,
+            None if is_loopback(socket.peer_addr().map_err(no_host)?.ip()) => {
+                speak_http(socket).await
+            }
             // A resolver may send even `localhost` elsewhere.
             None => Err(RemoteError::Unencrypted(self.place()).into()),
         }
@@ -138,8 +148,8 @@ fn parse(typed: &str) -> Result<(Url, bool), RemoteError> {
     let origin = url.origin().ascii_serialization();
     let is_local = match url.host().ok_or(RemoteError::Url)? {
         Host::Domain(name) => name == "localhost",
-        Host::Ipv4(ip) => is_loopback((ip, 0).into()),
-        Host::Ipv6(ip) => is_loopback((ip, 0).into()),
+        Host::Ipv4(ip) => is_loopback(ip.into()),
+        Host::Ipv6(ip) => is_loopback(ip.into()),
     };
     match url.scheme() {
         _ if url.as_str() != format!("{origin}/") => Err(RemoteError::Url),
@@ -150,10 +160,14 @@ fn parse(typed: &str) -> Result<(Url, bool), RemoteError> {
     }
 }
 
-fn connector() -> Result<TlsConnector, RemoteError> {
+fn is_loopback(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback()
+}
+
+fn connector(authorities: Option<&Path>) -> Result<TlsConnector, RemoteError> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match variable("COPPICE_CA") {
-        Some(path) => pem::read(&PathBuf::from(path), "certificate")?,
+    roots.add_parsable_certificates(match authorities {
+        Some(path) => pem::read(path, "certificate")?,
         None => rustls_native_certs::load_native_certs().certs,
     });
     let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()));

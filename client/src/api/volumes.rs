@@ -1,37 +1,23 @@
-//! What travels between a client and a host. docs/api.md describes it to users.
-
-mod error;
-pub mod frames;
+//! Volumes, their attachments and their diffs.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use coppice_access::{Credentials, Token, TokenId};
-pub use coppice_engine::{
-    Description, FsckReport, GcReport, HostId, ImageId, Kind, Label, Mount, Reference, Status,
-    Usage, VolumeName,
-};
-pub use error::{ApiError, Code, ErrorBody};
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-/// The API's socket in a host's directory.
-pub const SOCKET_NAME: &str = "api.sock";
-/// The reply header that gives the size of an exported volume.
-pub const SIZE_HEADER: &str = "coppice-size-bytes";
-/// The reply header that says whether a diff is of `block` or `files` volumes.
-pub const KIND_HEADER: &str = "coppice-kind";
-/// How long a host waits on TCP for the headers of the next request.
-pub const IDLE_TIME_MAX: Duration = Duration::from_secs(10);
+use super::{
+    Description, ErrorBody, HostId, ImageId, Label, Mount, Reference, Usage, VolumeName, bucket,
+};
 
 /// A volume or a checkpoint.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Volume {
     #[serde(flatten)]
     pub description: Description,
     pub attachments: Vec<Attachment>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Info {
     #[serde(flatten)]
     pub volume: Volume,
@@ -42,10 +28,10 @@ pub struct Info {
     pub mounts: Vec<Mount>,
     /// Of a volume whose files come from a bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bucket: Option<coppice_bucket::Status>,
+    pub bucket: Option<bucket::Status>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     Nbd,
@@ -68,20 +54,22 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Attachment {
     pub reference: Reference,
     /// Only in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostId>,
     pub protocol: Protocol,
+    /// The absolute path of the socket or file on the host. For `nbd-tcp` it is `VOL/TOKEN-ID`.
+    #[schema(value_type = String)]
     pub socket: PathBuf,
     pub read_only: bool,
     #[serde(flatten)]
     pub state: AttachmentState,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum AttachmentState {
     Serving,
@@ -93,7 +81,7 @@ pub enum AttachmentState {
 }
 
 /// A line of a diff. An error is the last line.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]
 pub enum DiffLine {
     Changed(ChangedRange),
@@ -101,7 +89,7 @@ pub enum DiffLine {
     Failed(ErrorBody),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ChangedPath {
     pub change: PathChange,
     /// From `/`, and ending in `/` for a directory. Bytes that are not UTF-8 are replaced.
@@ -116,7 +104,7 @@ pub struct ChangedPath {
     pub from_hex: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PathChange {
     Added,
@@ -125,25 +113,27 @@ pub enum PathChange {
     Renamed,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ChangedRange {
     pub offset: u64,
     pub length: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Draining {
+    /// Its id or address.
     pub node: String,
     pub is_draining: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Deleted {
     pub deleted: Reference,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// One of `size_bytes`, `files` and `bucket`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CreateRequest {
     pub name: VolumeName,
@@ -153,51 +143,64 @@ pub struct CreateRequest {
     #[serde(default)]
     pub files: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub bucket: Option<crate::bucket::api::Link>,
+    pub bucket: Option<bucket::Link>,
+}
+
+impl CreateRequest {
+    pub fn block(name: VolumeName, size_bytes: u64) -> Self {
+        Self { name, size_bytes: Some(size_bytes), files: false, bucket: None }
+    }
+
+    pub fn files(name: VolumeName) -> Self {
+        Self { name, size_bytes: None, files: true, bucket: None }
+    }
 }
 
 /// For checkpoint and restore.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LabelRequest {
     pub label: Label,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BranchRequest {
     pub name: VolumeName,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct ImportRequest {
     pub size_bytes: u64,
-    /// The container image that the volume holds.
+    /// Vouches that the volume holds this container image.
     pub image_id: Option<ImageId>,
 }
 
 /// For resize.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SizeRequest {
     pub size_bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteRequest {
+    /// Delete the volume's checkpoints too.
     #[serde(default)]
     pub with_checkpoints: bool,
+    /// Lose the writes that its bucket does not have yet.
     #[serde(default)]
     pub discard_pending: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AttachRequest {
     pub protocol: Protocol,
     /// An absolute path on the host, for a file as well.
+    #[schema(value_type = String)]
     pub socket: PathBuf,
     #[serde(default)]
     pub read_only: bool,
@@ -206,33 +209,10 @@ pub struct AttachRequest {
     pub boot: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct DetachRequest {
-    /// All of the reference's attachments if absent.
+    /// The one attachment to end. Without it, all end.
+    #[param(value_type = Option<String>)]
     pub socket: Option<PathBuf>,
-}
-
-/// Either `volume` or `admin`.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TokenRequest {
-    pub volume: Option<VolumeName>,
-    #[serde(default)]
-    pub read_only: bool,
-    #[serde(default)]
-    pub admin: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct NewToken {
-    #[serde(flatten)]
-    pub about: Token,
-    #[serde(flatten)]
-    pub credentials: Credentials,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Revoked {
-    pub revoked: TokenId,
 }

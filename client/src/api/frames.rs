@@ -7,10 +7,9 @@ use std::io;
 use std::ops::Range;
 
 use bytes::{BufMut, Bytes};
-use coppice_device::Write;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::ApiError;
+use super::Failure;
 
 pub const CONTENT_TYPE: &str = "application/vnd.coppice.image";
 pub const HEADER_BYTES: usize = 16;
@@ -33,7 +32,7 @@ pub enum FrameError {
     )]
     Malformed { kind: u32, length: usize },
     #[error(transparent)]
-    Sender(ApiError),
+    Sender(Failure),
 }
 
 fn header(kind: u32, offset: u64, length: usize) -> Vec<u8> {
@@ -54,7 +53,7 @@ pub fn end() -> Bytes {
 }
 
 /// Ends a stream whose status line has already gone out.
-pub fn error(error: &ApiError) -> Bytes {
+pub fn error(error: &Failure) -> Bytes {
     let payload = serde_json::to_vec(error).unwrap_or_default();
     [header(ERROR, 0, payload.len()), payload].concat().into()
 }
@@ -66,9 +65,9 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn writes(&self) -> Vec<Write<'_>> {
-        let frames = self.frames.iter().cloned();
-        frames.map(|(offset, range)| Write { offset, data: &self.payloads[range] }).collect()
+    /// Each one's offset in the volume, and its data.
+    pub fn frames(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.frames.iter().map(|(offset, range)| (*offset, &self.payloads[range.clone()]))
     }
 }
 

@@ -2,19 +2,22 @@
 
 use std::io;
 
-use axum::body::Body;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::{Method, Request, Response};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::header::CONTENT_TYPE;
+use hyper::upgrade::Upgraded;
+use hyper::{Request, Response};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::io::StreamReader;
 
-use super::{Client, ClientError, Result, bad_request, parse_json, query, read_json, request};
 use crate::api::{self, Description, DiffLine, Reference, VolumeName, frames};
+use crate::client::{Body, parse_json, query, read_json};
+use crate::error::Result;
+use crate::{Client, ClientError};
 
-type BodyReader = Box<dyn AsyncBufRead + Unpin>;
+type BodyReader = Box<dyn AsyncBufRead + Send + Unpin>;
 
 /// A piece of an image on its way to the host.
 pub enum Piece {
@@ -26,11 +29,13 @@ pub enum Piece {
     End,
 }
 
+/// An image on its way from the host. What no frame covers is a hole.
 pub struct Export {
     pub size_bytes: u64,
     pub frames: frames::Reader<BodyReader>,
 }
 
+/// Changes, as they arrive.
 pub struct Diff {
     pub is_of_files: bool,
     body: BodyReader,
@@ -51,7 +56,9 @@ impl Diff {
     }
 }
 
+/// Images and diffs. Read a reply to its end, or drop it, before the next call.
 impl Client {
+    /// Makes a block volume from pieces of at most 1 MiB, in whole sectors of 512 bytes.
     pub async fn import(
         &mut self,
         name: &VolumeName,
@@ -64,12 +71,13 @@ impl Client {
             }
             Piece::End => vec![frames::end()],
         };
-        let chunks = pieces.map(encode).flat_map(stream::iter).map(io::Result::Ok);
+        let chunks = pieces.map(encode).flat_map(stream::iter).map(|chunk| Ok(Frame::data(chunk)));
         let path = format!("/v1/volumes/{name}/image?{}", query(import)?);
-        let request = request(Method::PUT, &path, frames::CONTENT_TYPE, Body::from_stream(chunks))?;
-        read_json(self.send(request).await?).await
+        let head = Request::put(path).header(CONTENT_TYPE, frames::CONTENT_TYPE);
+        read_json(self.send(head, StreamBody::new(chunks).boxed_unsync()).await?).await
     }
 
+    /// Makes a volume that shares an earlier import of the container image, if there is one.
     pub async fn reuse(
         &mut self,
         name: &VolumeName,
@@ -78,6 +86,7 @@ impl Client {
         self.post(&format!("/v1/volumes/{name}/reuse"), import).await
     }
 
+    /// The data of a block volume as it is when the call begins.
     pub async fn export(&mut self, reference: &Reference) -> Result<Export> {
         let response = self.get(&format!("/v1/volumes/{reference}/image")).await?;
         let header = response.headers().get(api::SIZE_HEADER);
@@ -85,6 +94,7 @@ impl Client {
         Ok(Export { size_bytes, frames: frames::Reader::new(body_reader(response)) })
     }
 
+    /// The byte ranges or paths that differ between two states.
     pub async fn diff(&mut self, from: &Reference, to: &Reference) -> Result<Diff> {
         let response = self.get(&format!("/v1/volumes/{from}/diff/{to}")).await?;
         let is_of_files =
@@ -92,8 +102,13 @@ impl Client {
         Ok(Diff { is_of_files, body: body_reader(response), line: Vec::new() })
     }
 
+    /// The connection of a mount, whose `protocol` is not public.
+    pub async fn mount(mut self, reference: &Reference, protocol: &str) -> Result<Upgraded> {
+        self.upgrade(Request::get(format!("/v1/volumes/{reference}/files")), protocol).await
+    }
+
     async fn get(&mut self, path: &str) -> Result<Response<Incoming>> {
-        self.send(Request::get(path).body(Body::empty()).map_err(bad_request)?).await
+        self.send(Request::get(path), Body::default()).await
     }
 }
 

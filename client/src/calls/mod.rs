@@ -1,0 +1,10 @@
+//! A method for each route.
+
+mod buckets;
+mod host;
+mod sandboxes;
+mod streams;
+mod tokens;
+mod volumes;
+
+pub use streams::{Diff, Export, Piece};
