@@ -69,6 +69,10 @@ impl Buckets {
         }))
     }
 
+    pub fn cache_reading(&self) -> coppice_runtime::CacheReading {
+        self.0.cache.reading()
+    }
+
     /// Until this is called, no volume on a bucket can be opened.
     pub fn connect(&self, connector: Arc<dyn Connector>, pins: Arc<dyn Pins>) {
         _ = self.0.connection.set((connector, pins));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coppice_log::Segments;
-use coppice_runtime::{Budget, Reservation};
+use coppice_runtime::{Budget, CacheReading, Lookups, Reservation};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
@@ -44,6 +44,7 @@ struct Pages {
     segments: Segments,
     memory: Mutex<Memory>,
     bytes_max: usize,
+    lookups: Lookups,
     ahead: Budget,
     requests_ahead: Semaphore,
     /// For bytes on their way to the disk. When it is spent, they do not go there.
@@ -81,10 +82,15 @@ impl Cache {
             segments,
             memory: Mutex::default(),
             bytes_max: bytes_max as usize,
+            lookups: Lookups::default(),
             ahead: Budget::new(bytes_max / 2),
             requests_ahead: Semaphore::new(REQUESTS_AHEAD_MAX),
             spilling: Budget::new(bytes_max / 4),
         }))
+    }
+
+    pub fn reading(&self) -> CacheReading {
+        self.0.lookups.reading(self.0.memory.lock().bytes as u64, self.0.bytes_max as u64)
     }
 
     pub fn object(&self, link: &Arc<Link>, base: &Base) -> Cached {
@@ -135,6 +141,7 @@ impl Cached {
     /// For bytes of the first page.
     pub fn peek(&self, bytes: Range<u64>) -> Option<Bytes> {
         let page = self.cache.0.memory.lock().pages.get(&self.page_name(0)).cloned()?;
+        self.cache.0.lookups.hits.add(1);
         (bytes.end <= page.len() as u64).then(|| cut(&page, 0, &bytes))
     }
 
@@ -221,8 +228,10 @@ impl Cached {
         let (name, bytes) = (self.page_name(page), self.bytes_of(page..page + 1));
         let (shared, length) = (&self.cache.0, (bytes.end - bytes.start) as usize);
         if let Some(data) = shared.memory.lock().pages.get(&name) {
+            shared.lookups.hits.add(1);
             return Ok(data.clone());
         }
+        shared.lookups.misses.add(1);
         if let Some(data) = shared.segments.cached_foreign(name, length).await.map(Bytes::from) {
             self.cache.remember(name, data.clone());
             return Ok(data);

@@ -263,6 +263,12 @@ impl Files {
         Ok(())
     }
 
+    /// Those that are open. Unlike a [`Use`], asking keeps none from closing when it is idle.
+    pub fn owners(&self) -> Vec<Arc<Owner>> {
+        let slots = Vec::from_iter(self.0.slots.lock().values().filter_map(Weak::upgrade));
+        slots.iter().filter_map(|slot| slot.state.lock().owner.clone()).collect()
+    }
+
     /// Drops the deleted files of every open volume, so that their space can be reclaimed.
     pub async fn reclaim(&self) {
         let slots = Vec::from_iter(self.0.slots.lock().values().filter_map(Weak::upgrade));

@@ -4,6 +4,7 @@ use std::io;
 
 use coppice_disk::FileId;
 use coppice_log::{NodeId, Salt, SegmentId};
+use coppice_network::Message;
 use serde::{Deserialize, Serialize};
 
 /// The right to append to one replica. A node forgets it when it stops, so a replica is never
@@ -82,4 +83,23 @@ impl From<io::Error> for Refusal {
             _ => Self::Disk(error.to_string()),
         }
     }
+}
+
+/// For metrics: one of a few names for what a message asks.
+pub fn operation(message: &Message) -> &'static str {
+    match postcard::from_bytes(&message.head).map(|envelope: Envelope| envelope.request) {
+        Ok(Request::Status) => "status",
+        Ok(Request::Create { .. }) => "create",
+        Ok(Request::Append { .. }) => "append",
+        Ok(Request::Read { .. }) => "read",
+        Ok(Request::Fence { .. }) => "fence",
+        Ok(Request::Trim { .. }) => "trim",
+        Ok(Request::Remove { .. }) => "remove",
+        Ok(Request::List) => "list",
+        Err(_) => "malformed",
+    }
+}
+
+pub fn is_refusal(reply: &Message) -> bool {
+    !matches!(postcard::from_bytes(&reply.head), Ok(Ok::<(), Refusal>(())))
 }

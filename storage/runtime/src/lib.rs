@@ -4,7 +4,9 @@ pub mod blocking;
 mod budget;
 mod cache;
 mod runtime;
+mod tally;
 
 pub use budget::{Budget, Reservation};
 pub use cache::{Cache, Weigh, cache};
 pub use runtime::{Gate, Runtime};
+pub use tally::{CacheReading, Lookups, Tally};

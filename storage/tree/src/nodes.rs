@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use coppice_log::{Extent, Log, Priority, Segments};
-use coppice_runtime::{Cache, Weigh};
+use coppice_runtime::{Cache, CacheReading, Lookups, Weigh};
 
 use crate::{Entry, Node, Subtree, TreeError};
 
@@ -17,6 +17,7 @@ impl<E: Entry> AnyNode for Node<E> {}
 pub struct Nodes<E: Entry> {
     segments: Segments,
     cache: Arc<Cache<Extent, dyn AnyNode>>,
+    lookups: Arc<Lookups>,
     /// The most items that a new node gets.
     pub(crate) fanout: usize,
     kind: PhantomData<E>,
@@ -30,19 +31,31 @@ impl<E: Entry> Nodes<E> {
     pub fn new(segments: Segments, cache_bytes: u64, fanout: usize) -> Self {
         assert!(fanout >= 4, "a node must be able to split into halves that branch");
         let cache = Arc::new(coppice_runtime::cache(cache_bytes, TYPICAL_NODE_BYTES));
-        Self { segments, cache, fanout, kind: PhantomData }
+        Self { segments, cache, lookups: Arc::default(), fanout, kind: PhantomData }
     }
 
     /// For trees of another kind, within the same cache.
     pub fn for_kind<F: Entry>(&self) -> Nodes<F> {
         let (segments, cache) = (self.segments.clone(), self.cache.clone());
-        Nodes { segments, cache, fanout: self.fanout, kind: PhantomData }
+        Nodes {
+            segments,
+            cache,
+            lookups: self.lookups.clone(),
+            fanout: self.fanout,
+            kind: PhantomData,
+        }
+    }
+
+    pub fn cache_reading(&self) -> CacheReading {
+        self.lookups.reading(self.cache.weight(), self.cache.capacity())
     }
 
     pub(crate) async fn load(&self, subtree: &Subtree<E::Key>) -> Result<Arc<Node<E>>, TreeError> {
         if let Some(node) = self.cache.get(&subtree.node).and_then(of_kind) {
+            self.lookups.hits.add(1);
             return Ok(node);
         }
+        self.lookups.misses.add(1);
         let node = Box::pin(self.read(subtree)).await?;
         self.cache.insert(subtree.node, node.clone());
         Ok(node)

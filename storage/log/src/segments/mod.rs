@@ -113,6 +113,10 @@ impl Segments {
         self.allowance().spare_bytes()
     }
 
+    pub fn cache_reading(&self) -> Option<coppice_runtime::CacheReading> {
+        self.0.cache.as_ref().map(|cache| cache.reading())
+    }
+
     pub fn has_cold_store(&self) -> bool {
         self.0.cold.is_some()
     }

@@ -56,6 +56,14 @@ impl Zones {
         Ok(Self { nodes, slack, writers: Mutex::default(), incarnation })
     }
 
+    /// Whether enough zones are registered, and enough answer, for a new segment.
+    pub fn can_write(&self) -> bool {
+        let serving =
+            self.nodes.all().into_values().filter(|it| it.is_up && !it.record.is_draining);
+        let answering = BTreeSet::from_iter(serving.map(|known| known.record.zone));
+        self.room_by_zone().len() >= COPIES && answering.len() >= QUORUM
+    }
+
     /// The registered zones, each with the most room that one of its nodes is known to have.
     fn room_by_zone(&self) -> BTreeMap<String, Option<u64>> {
         let mut zones = BTreeMap::new();

@@ -10,7 +10,7 @@ use std::io;
 use std::sync::Arc;
 
 use coppice_disk::{Appender, Disk, FileBuffer, FileId, Reader};
-use coppice_runtime::Runtime;
+use coppice_runtime::{CacheReading, Lookups, Runtime};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
@@ -49,6 +49,7 @@ pub(super) struct ReadCache {
     runtime: Runtime,
     pages: RwLock<BTreeMap<PageKey, Page>>,
     files: Mutex<Files>,
+    lookups: Lookups,
     /// Keep readers of one page from all fetching it.
     fetching: Vec<Mutex<()>>,
     prefetches: Arc<Semaphore>,
@@ -79,10 +80,17 @@ impl ReadCache {
             runtime,
             pages: RwLock::default(),
             files: Mutex::default(),
+            lookups: Lookups::default(),
             fetching: (0..FETCH_LOCKS).map(|_| Mutex::new(())).collect(),
             prefetches: Arc::new(Semaphore::new(PREFETCHES_MAX)),
             fetches: Semaphore::new(FETCHES_MAX),
         })
+    }
+
+    /// Short pages count in full.
+    pub fn reading(&self) -> CacheReading {
+        let bytes = self.pages.read().len() as u64 * PAGE_BYTES;
+        self.lookups.reading(bytes, self.file_bytes * FILE_COUNT as u64)
     }
 
     pub fn over(

@@ -87,8 +87,10 @@ impl CachedReader {
 
     async fn read_through(&self, bytes: Range<u64>) -> io::Result<FileBuffer> {
         if let Some(buffer) = self.read_cached(&bytes).await {
+            self.cache.lookups.hits.add(1);
             return Ok(buffer);
         }
+        self.cache.lookups.misses.add(1);
         let wanted = pages_of(&bytes);
         let lock = self.layout.segment.0.wrapping_mul(131).wrapping_add(wanted.start.into());
         let _fetching = self.cache.fetching[lock as usize % FETCH_LOCKS].lock().await;
@@ -112,11 +114,13 @@ impl Reader for CachedReader {
         let Some(parts) = self.find(&(offset..offset + buffer.len() as u64)) else {
             return self.origin.read_now(offset, buffer);
         };
-        parts.iter().all(|Page { file, offset, length }| {
+        let is_read = parts.iter().all(|Page { file, offset, length }| {
             buffer
                 .split_off_mut(..*length as usize)
                 .is_some_and(|part| file.read_now(*offset, part))
-        })
+        });
+        self.cache.lookups.hits.add(is_read.into());
+        is_read
     }
 
     async fn read(
