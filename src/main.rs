@@ -7,6 +7,7 @@ mod cli;
 mod cluster;
 mod daemon;
 mod host;
+mod limits;
 mod mount;
 mod server;
 mod signals;

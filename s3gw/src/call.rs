@@ -111,6 +111,10 @@ impl Call {
 }
 
 impl Bucket {
+    pub fn tenant(&self) -> Option<u64> {
+        self.grant.tenant()
+    }
+
     pub async fn send<A: Ask>(&self, ask: A, bytes: Bytes) -> Result<(A::Reply, Vec<Bytes>)> {
         self.context.engine.ask_bucket(&self.target, ask, bytes).await.map_err(of_object)
     }

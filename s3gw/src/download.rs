@@ -13,8 +13,8 @@ use hyper::body::Frame;
 use s3s::{Body, S3Error};
 use tokio::task::JoinHandle;
 
+use crate::Result;
 use crate::call::Bucket;
-use crate::{Result, upload};
 
 /// A transfer at the bucket's owner, which is told when it is no longer needed.
 pub struct Lease {
@@ -108,7 +108,8 @@ impl Download {
             return Ok(self.ready.pop_front().map_or_else(Body::empty, Body::from));
         }
         if self.lease.is_some() {
-            self.memory = upload::reserve(&self.bucket.context.download_buffers, u64::MAX).await?;
+            let buffers = &self.bucket.context.download_buffers;
+            self.memory = buffers.reserve(self.bucket.tenant(), u64::MAX).await?;
         }
         let frames = stream::try_unfold(self, async |mut download| {
             Ok::<_, S3Error>(download.next().await?.map(|piece| (Frame::data(piece), download)))

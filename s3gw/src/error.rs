@@ -1,6 +1,7 @@
 //! Every failure's S3 code and status.
 
 use coppice_access::AccessError;
+use coppice_engine::VolumeError;
 use coppice_objects::ObjectError;
 use hyper::{HeaderMap, StatusCode};
 use s3s::{S3Error, S3ErrorCode};
@@ -86,6 +87,13 @@ pub fn of_engine(error: coppice_engine::Error) -> S3Error {
 
 pub fn of_access(error: AccessError) -> S3Error {
     match error {
+        AccessError::PortFull | AccessError::Volume(VolumeError::Quota(_)) => {
+            let mut refusal = fault(503, "SlowDown", error.to_string());
+            let mut headers = HeaderMap::new();
+            headers.set("connection", "close");
+            refusal.set_headers(headers);
+            refusal
+        }
         AccessError::Volume(error) => of_object(error.into()),
         AccessError::Unauthenticated => fault(403, "InvalidAccessKeyId", error.to_string()),
         error => denied(error.to_string()),

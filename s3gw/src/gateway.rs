@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
-use coppice_access::Tokens;
+use coppice_access::{Tokens, Visitor};
 use coppice_engine::Engine;
 use coppice_objects::Time;
-use coppice_runtime::Budget;
 use futures::FutureExt;
 use hyper::http::Extensions;
 use hyper::http::request::Parts;
@@ -19,8 +18,9 @@ use s3s::validation::NameValidation;
 use s3s::{Body, S3, S3Request, S3Response};
 
 use crate::address::{Address, Domains};
+use crate::buffers::Buffers;
 use crate::call::Call;
-use crate::error::{self, denied, fault};
+use crate::error::{self, denied, fault, of_access};
 use crate::signature::{self, CLAIMED, Keys, Scheme};
 use crate::text::Headers;
 use crate::{Response, Result, chunks, cors, form, operations};
@@ -37,8 +37,8 @@ pub struct Context {
     pub engine: Engine,
     pub tokens: Tokens,
     /// Apart, so that a client which feeds downloads into uploads cannot wait for itself.
-    pub upload_buffers: Budget,
-    pub download_buffers: Budget,
+    pub upload_buffers: Buffers,
+    pub download_buffers: Buffers,
 }
 
 impl Context {
@@ -60,13 +60,14 @@ struct Admitted {
     address: Address,
     scheme: Scheme,
     request_id: String,
+    visitor: Arc<Visitor>,
 }
 
 impl Gateway {
     pub fn new(engine: Engine, tokens: Tokens, options: &Options) -> Self {
         let next_request_id = u64::from_le_bytes(engine.runtime().random_bytes()).into();
         let [upload_buffers, download_buffers] =
-            [(); 2].map(|()| Budget::new(options.buffer_bytes / 2));
+            [(); 2].map(|()| Buffers::new(options.buffer_bytes / 2));
         let context = Arc::new(Context { engine, tokens, upload_buffers, download_buffers });
         let (domains, router) = (Domains::new(&options.domains), || Router(context.clone()));
         let mut builder = S3ServiceBuilder::new(router());
@@ -81,7 +82,7 @@ impl Gateway {
         error::respond(&error::invalid_request("this address needs TLS: use https://"), "/", "")
     }
 
-    pub async fn answer(&self, request: Request<Body>) -> Response {
+    pub async fn answer(&self, request: Request<Body>, visitor: Arc<Visitor>) -> Response {
         let id = format!("{:016X}", self.next_request_id.fetch_add(1, Ordering::Relaxed));
         let (request, body) = request.into_parts();
         let uri = request.uri.clone();
@@ -94,7 +95,7 @@ impl Gateway {
             if request.headers.contains_key("origin") {
                 allowance = cors::allowance(&self.context, &address, &request).boxed().await;
             }
-            self.admit(address, request, body, &id).await
+            self.admit(address, request, body, &id, visitor).await
         };
         let mut response =
             answer.await.unwrap_or_else(|error| error::respond(&error, uri.path(), &id));
@@ -109,6 +110,7 @@ impl Gateway {
         mut request: Parts,
         mut body: Body,
         id: &str,
+        visitor: Arc<Visitor>,
     ) -> Result<Response> {
         // s3s would accept a form's signature without its policy, so it must never see one.
         let is_form = |kind: &hyper::header::HeaderValue| {
@@ -117,7 +119,9 @@ impl Gateway {
         if request.method == Method::POST
             && request.headers.get_all("content-type").iter().any(is_form)
         {
-            return form::post(&self.context, address, &request.headers, body).boxed().await;
+            return form::post(&self.context, address, &request.headers, body, &visitor)
+                .boxed()
+                .await;
         }
         let scheme = signature::inspect(&request.headers, &address, self.context.now().seconds())?;
         if let Some(kind) = request.headers.text("x-amz-content-sha256")
@@ -125,7 +129,7 @@ impl Gateway {
         {
             body = chunks::bounded(body, !kind.starts_with("UNSIGNED-"));
         }
-        request.extensions.insert(Admitted { address, scheme, request_id: id.to_owned() });
+        request.extensions.insert(Admitted { address, scheme, request_id: id.to_owned(), visitor });
         let verified = self.verifier.call(Request::from_parts(request, body));
         let response = CLAIMED.scope(Cell::new(None), verified).await;
         response.map_err(|_| fault(500, "InternalError", "cannot write the reply"))
@@ -154,7 +158,7 @@ impl S3Route for Router {
         let is_signed = request.credentials.is_some() && request.service.as_deref() == Some("s3");
         let grant = CLAIMED.with(Cell::take).filter(|_| is_signed);
         let admitted = grant.zip(request.extensions.remove::<Admitted>());
-        let (grant, Admitted { address, scheme, request_id }) =
+        let (grant, Admitted { address, scheme, request_id, visitor }) =
             admitted.ok_or_else(|| denied("the request is not signed for S3"))?;
         let S3Request { input: body, method, uri, mut headers, trailing_headers, .. } = request;
         if scheme == Scheme::Presigned {
@@ -168,7 +172,10 @@ impl S3Route for Router {
             body,
             trailers: trailing_headers,
         };
-        let response = operations::perform(call, &method, scheme).await;
+        let response = match visitor.seat(&call.grant).await {
+            Ok(()) => operations::perform(call, &method, scheme).await,
+            Err(error) => Err(of_access(error)),
+        };
         let response =
             response.unwrap_or_else(|error| error::respond(&error, uri.path(), &request_id));
         let (parts, output) = response.into_parts();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use coppice_objects::request::{Content, Stage, Write};
 use coppice_objects::{Algorithm, Ask, CHUNK_BYTES_MAX};
-use coppice_runtime::{Budget, Reservation};
+use coppice_runtime::Reservation;
 use futures::StreamExt;
 use s3s::{Body, S3Error, StdError};
 use tokio::task::JoinHandle;
@@ -22,22 +22,9 @@ use crate::text::{self, Headers};
 pub const BODY_BYTES_MAX: u64 = 5 << 30;
 /// Enough for a thousand of the longest keys, or for ten thousand parts.
 const XML_BYTES_MAX: usize = 4 << 20;
-/// A body this short takes no more than its connection's own buffer.
-const UNCOUNTED_BYTES_MAX: u64 = 64 << 10;
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// A client that trickles must not keep its buffers from others.
 pub const CHUNK_TIME_MAX: Duration = Duration::from_secs(120);
-const QUEUE_TIME_MAX: Duration = Duration::from_secs(30);
-
-/// Memory for one chunk on the wire and one in the volume.
-pub async fn reserve(budget: &Budget, length: u64) -> Result<Option<Reservation>> {
-    if length <= UNCOUNTED_BYTES_MAX {
-        return Ok(None);
-    }
-    let reserved = budget.reserve(length.min(2 * CHUNK_BYTES_MAX as u64) as usize);
-    let busy = |_| fault(503, "SlowDown", "too many transfers are under way: try again");
-    timeout(QUEUE_TIME_MAX, reserved).await.map(Some).map_err(busy)
-}
 
 pub fn too_large() -> S3Error {
     fault(400, "EntityTooLarge", "one request may upload 5 GiB: upload in parts")
@@ -125,7 +112,7 @@ impl Sink {
         length: u64,
     ) -> Result<Self> {
         Ok(Self {
-            _memory: reserve(&bucket.context.upload_buffers, length).await?,
+            _memory: bucket.context.upload_buffers.reserve(bucket.tenant(), length).await?,
             bucket: bucket.clone(),
             key,
             hasher: Hasher::new(algorithm),

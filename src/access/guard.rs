@@ -10,7 +10,8 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
-use coppice_access::{AccessError, Action, Grant, Scope};
+use coppice_access::{AccessError, Action, Grant, Scope, Visitor};
+use coppice_engine::VolumeError;
 use futures::{StreamExt, stream};
 
 use crate::api::{ApiError, Code, Reference};
@@ -84,7 +85,7 @@ pub async fn guard(
         return Ok(next.run(request).await);
     }
     let (mut head, mut body) = request.into_parts();
-    let grant = match admit(host, rule.needs, &mut head).await {
+    let grant = match admit(host, rule, &mut head).await {
         Ok(grant) => grant,
         Err(error) => {
             discard(body.into_data_stream());
@@ -106,17 +107,25 @@ pub async fn guard(
     Ok(response.map(|body| cut_when_ended(body, host.clone(), grant)))
 }
 
-async fn admit(host: &Host, needs: Needs, head: &mut Parts) -> Result<Grant, ApiError> {
+async fn admit(host: &Host, rule: &Rule, head: &mut Parts) -> Result<Grant, ApiError> {
     let token = bearer_token(&head.headers).ok_or_else(|| {
         let message = "a token is needed: set COPPICE_TOKEN, or send `Authorization: Bearer TOKEN`";
         ApiError::new(Code::Unauthenticated, message)
     })?;
     let grant = host.tokens().authenticate(token).await?;
+    if let Some(visitor) = head.extensions.get::<Arc<Visitor>>() {
+        visitor.seat(&grant).await?;
+    }
+    // A mount that reconnects must get through, and then its calls wait for the rate.
+    if let Some(tenant) = grant.tenant().filter(|_| rule.name != "mount") {
+        let account = host.engine().quotas().account(tenant).await?;
+        account.admit_request().map_err(VolumeError::from)?;
+    }
     // As the handler will see them. One that is no reference makes the route an admin's.
     let parameters = RawPathParams::from_request_parts(head, &()).await.ok();
     let references = parameters.iter().flatten().map(|(_, text)| text.parse().ok());
     let references: Vec<Reference> = references.collect::<Option<_>>().unwrap_or_default();
-    for action in needs.actions(&references) {
+    for action in rule.needs.actions(&references) {
         grant.authorize(action)?;
     }
     Ok(grant)
@@ -130,7 +139,10 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 async fn receive(body: Body) -> Result<Body, ApiError> {
     match tokio::time::timeout(BODY_TIME_MAX, axum::body::to_bytes(body, BODY_BYTES_MAX)).await {
         Ok(Ok(bytes)) => Ok(bytes.into()),
-        _ => Err(ApiError::new(Code::Invalid, "the request's body is too long or too slow")),
+        _ => Err(ApiError::new(
+            Code::Invalid,
+            "the request's body is too long or too slow: send at most 64 KiB, within 10 s",
+        )),
     }
 }
 

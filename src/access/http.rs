@@ -5,14 +5,17 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use axum::Router;
+use coppice_access::Visitor;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{CONNECTIONS_MAX, Door};
+use super::Door;
 use crate::api::{self, ApiError, Code};
 use crate::host::{Host, REPLY_TIME_MAX};
 
@@ -22,23 +25,25 @@ const HEADER_BYTES_MAX: usize = 256 << 10;
 pub struct Api {
     host: Host,
     router: Router,
-    connections: Arc<Semaphore>,
 }
 
 impl Api {
     pub fn new(host: Host) -> Self {
         let router = crate::server::router(host.clone(), Door::Tcp);
-        Self { host, router, connections: Arc::new(Semaphore::new(CONNECTIONS_MAX)) }
+        Self { host, router }
     }
 
-    /// Past the limit on connections, it hangs up at once.
+    /// The guard finds `visitor` among the extensions, and seats it.
     pub async fn serve(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        visitor: Arc<Visitor>,
     ) -> io::Result<()> {
-        let _place = self.connections.try_acquire();
-        let _place = _place.map_err(|_| io::Error::other("too many users are connected"))?;
-        let service = TowerToHyperService::new(self.router.clone());
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(visitor.clone());
+            router.call(request)
+        });
         let connection = builder().serve_connection(TokioIo::new(stream), service);
         drive(&self.host, connection.with_upgrades(), |it| it.graceful_shutdown()).await
     }
@@ -74,6 +79,6 @@ pub(super) async fn drive<C: Future<Output = hyper::Result<()>>>(
 pub(super) fn builder() -> http1::Builder {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(api::IDLE_TIME_MAX);
-    builder.max_buf_size(HEADER_BYTES_MAX);
+    builder.max_buf_size(HEADER_BYTES_MAX).max_header_size(HEADER_BYTES_MAX);
     builder
 }

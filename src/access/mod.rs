@@ -8,14 +8,11 @@ mod routes;
 mod s3;
 mod tls;
 
-pub use cli::{TokenCommand, run};
+pub use cli::{TokenCommand, report, run};
 pub use coppice_client::pem;
 pub use guard::{Door, Gate, Needs, guard};
 pub use http::Api;
 pub use nbd::serve_nbd;
-pub use routes::routes;
+pub use routes::{hand_over, routes};
 pub use s3::S3;
 pub use tls::{Certificates, TlsOptions, is_loopback};
-
-/// On each of `--listen`, `--nbd` and `--s3`. Other hosts' connections do not count.
-pub const CONNECTIONS_MAX: usize = 1024;

@@ -6,28 +6,24 @@
 use std::io;
 use std::sync::Arc;
 
-use coppice_access::{Action, Grant};
+use coppice_access::{Action, Grant, Visitor};
 use coppice_device::BlockDevice;
 use coppice_engine::{BlockVolume, Pinned};
 use coppice_nbd::{Exports, Offer, Ready, Tls};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::api::{ApiError, Code, Reference};
 use crate::host::{Host, Lease};
 
-/// `handshake` is given back once the client is known or gone.
 pub async fn serve_nbd(
     host: Host,
     socket: TcpStream,
     tls: Tls,
-    connections: Arc<Semaphore>,
-    handshake: OwnedSemaphorePermit,
+    visitor: Visitor,
 ) -> io::Result<()> {
-    let mut visit = Visit { host, connections, opened: None };
-    let stopping = visit.host.stopping().clone();
-    let ready = coppice_nbd::greet(socket, &tls, &mut visit, stopping.cancelled()).await;
-    drop(handshake);
+    let mut visit = Visit { host: host.clone(), visitor: &visitor, opened: None };
+    let stop = async { _ = host.stopping().run_until_cancelled(visitor.dismissed()).await };
+    let ready = coppice_nbd::greet(socket, &tls, &mut visit, stop).await;
     let Some(opened) = visit.opened else { return Ok(()) };
     let served = match ready {
         Some(ready) => opened.serve(&visit.host, ready).await,
@@ -37,9 +33,9 @@ pub async fn serve_nbd(
     served
 }
 
-struct Visit {
+struct Visit<'a> {
     host: Host,
-    connections: Arc<Semaphore>,
+    visitor: &'a Visitor,
     opened: Option<Opened>,
 }
 
@@ -47,7 +43,6 @@ struct Opened {
     reference: Reference,
     grant: Grant,
     disk: Disk,
-    _place: OwnedSemaphorePermit,
 }
 
 enum Disk {
@@ -87,17 +82,18 @@ impl Opened {
             }
         };
         let device = Arc::new(self.disk.device().clone());
-        ready.serve(&self.reference.to_string(), device, host.engine().buffers(), stop).await
+        let buffers = host.engine().buffers().for_tenant(self.grant.tenant());
+        ready.serve(&self.reference.to_string(), device, buffers, stop).await
     }
 }
 
-impl Exports for Visit {
+impl Exports for Visit<'_> {
     async fn find(&mut self, name: &str, will_use: bool) -> Result<Offer, String> {
         Box::pin(self.offer(name, will_use)).await.map_err(|error| error.message)
     }
 }
 
-impl Visit {
+impl Visit<'_> {
     async fn offer(&mut self, name: &str, will_use: bool) -> Result<Offer, ApiError> {
         // No error may repeat the name, in any part of which a token may stand.
         let parts = name.trim().split_once('/');
@@ -115,9 +111,7 @@ impl Visit {
             host.tokens().confirm(&grant).await?;
             return Ok(Offer { name, size_bytes, is_read_only, is_shared });
         }
-        let _place = self.connections.clone().try_acquire_owned().map_err(|_| {
-            ApiError::new(Code::Unavailable, "the host has too many NBD clients: try again later")
-        })?;
+        self.visitor.seat(&grant).await?;
         let disk = match grant.token().filter(|_| !is_read_only) {
             Some(token) => Disk::Attached(Box::pin(host.lease(&reference, token)).await?),
             None => Disk::Pinned(host.engine().pin(&reference).await?),
@@ -127,7 +121,7 @@ impl Visit {
             return Err(error.into());
         }
         let size_bytes = disk.device().size_bytes();
-        self.opened = Some(Opened { reference, grant, disk, _place });
+        self.opened = Some(Opened { reference, grant, disk });
         Ok(Offer { name, size_bytes, is_read_only, is_shared })
     }
 }

@@ -5,16 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use coppice_access::Visitor;
 use coppice_s3gw::{Body, Gateway, Options};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, copy, sink};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::CONNECTIONS_MAX;
 use super::http::{builder, drive};
 use crate::host::Host;
 
@@ -27,25 +26,22 @@ const HEADERS_MAX: usize = 256;
 pub struct S3 {
     host: Host,
     gateway: Arc<Gateway>,
-    connections: Arc<Semaphore>,
 }
 
 impl S3 {
     pub fn new(host: Host, options: &Options) -> Self {
         let gateway = Gateway::new(host.engine().clone(), host.tokens().clone(), options).into();
-        Self { host, gateway, connections: Arc::new(Semaphore::new(CONNECTIONS_MAX)) }
+        Self { host, gateway }
     }
 
-    /// Past the limit on connections, it hangs up at once.
     pub async fn serve(
         &self,
         mut stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+        visitor: Arc<Visitor>,
     ) -> io::Result<()> {
-        let _place = self.connections.try_acquire();
-        let _place = _place.map_err(|_| io::Error::other("too many S3 clients are connected"))?;
         let service = service_fn(|request: Request<Incoming>| {
-            let gateway = self.gateway.clone();
-            async move { Ok::<_, Infallible>(gateway.answer(request.map(Body::from)).await) }
+            let (gateway, visitor) = (self.gateway.clone(), visitor.clone());
+            async move { Ok::<_, Infallible>(gateway.answer(request.map(Body::from), visitor).await) }
         });
         let connection =
             builder().max_headers(HEADERS_MAX).serve_connection(TokioIo::new(&mut stream), service);

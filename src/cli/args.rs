@@ -153,6 +153,8 @@ pub enum ClientCommand {
     /// Run microVM sandboxes on volumes
     #[command(subcommand)]
     Vm(crate::vm::Command),
+    /// Show or set the limits that a volume shares with the branches that tokens make of it
+    Limit(crate::limits::LimitOptions),
     /// Manage the tokens that TCP clients need
     #[command(subcommand)]
     Token(crate::access::TokenCommand),

@@ -120,7 +120,9 @@ async fn run_client(
         }
         ClientCommand::Branch { from, name } => {
             let branch = client.branch(&from, name).await?;
-            output.show(&branch, format_args!("branched {} from {from}", branch.reference))?;
+            let mut lines = vec![format!("branched {} from {from}", branch.description.reference)];
+            lines.extend(branch.token.as_ref().map(crate::access::report));
+            output.show(&branch, lines.join("\n"))?;
         }
         ClientCommand::Restore { checkpoint } => {
             let label = checkpoint.label.clone();
@@ -188,6 +190,7 @@ async fn run_client(
             };
             output.show(&client.set_draining(node, !undo).await?, text)?;
         }
+        ClientCommand::Limit(options) => crate::limits::run(options, client, output).await?,
         ClientCommand::Token(command) => crate::access::run(command, client, output).await?,
         ClientCommand::Gc => {
             let spinner = progress("reclaiming", Measure::Time);

@@ -38,7 +38,7 @@ pub fn list(volumes: &[api::Volume]) -> String {
     table(&[heading].into_iter().chain(volumes.iter().map(row)).collect::<Vec<_>>())
 }
 
-pub fn info(api::Info { volume, usage, mounts, bucket }: &api::Info) -> String {
+pub fn info(api::Info { volume, usage, mounts, bucket, limits }: &api::Info) -> String {
     let description = &volume.description;
     let mut rows = vec![
         ("name", description.reference.to_string()),
@@ -52,6 +52,7 @@ pub fn info(api::Info { volume, usage, mounts, bucket }: &api::Info) -> String {
     rows.extend(volume.attachments.iter().map(|each| ("attached", attachment(each))));
     rows.extend(mounts.iter().map(|each| ("mounted", mount(each))));
     rows.extend(bucket.iter().flat_map(crate::bucket::rows));
+    rows.extend(limits.iter().flat_map(crate::limits::rows));
     table(&rows.into_iter().map(|(key, value)| [format!("{key}:"), value]).collect::<Vec<_>>())
 }
 

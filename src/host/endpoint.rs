@@ -126,7 +126,9 @@ impl FrontEnd {
         volume: BlockVolume,
     ) -> Result<Self, ApiError> {
         let disk = Arc::new(BootDisk::new(volume.clone()));
-        let (name, device, buffers) = (reference.to_string(), disk.clone(), engine.buffers());
+        // Requests that a rate holds back keep their buffers.
+        let buffers = engine.buffers().for_tenant(Some(volume.account().founder()));
+        let (name, device) = (reference.to_string(), disk.clone());
         let (socket, server) = match place {
             Place::Nbd((listener, socket)) => {
                 let server = coppice_nbd::Server::start(listener, &name, device, buffers);

@@ -5,24 +5,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use coppice_access::{Lobby, Visitor};
 use coppice_nbd::Tls;
 use coppice_tls::{is_call_from_host, serve_calls};
 use rustix::net::sockopt;
 use rustls::server::Acceptor;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::Host;
-use crate::access::{self, Api, CONNECTIONS_MAX, Certificates, S3, is_loopback};
+use crate::access::{self, Api, Certificates, S3, is_loopback};
 use crate::cluster;
 use crate::daemon::ServeError;
 
-/// Further connections wait in the kernel's queue.
-const HANDSHAKES_MAX: usize = 256;
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(5);
 /// Accepting fails while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -61,15 +59,16 @@ impl Listener {
     /// Returns when the host is told to stop.
     pub async fn serve_api(self, host: Host) {
         let (api, served) = (Api::new(host.clone()), host.clone());
-        let serve = move |opened| {
+        let serve = move |opened, visitor: Arc<Visitor>| {
             let (host, api) = (served.clone(), api.clone());
             async move {
                 match opened {
                     Opened::Tls(stream) if is_call_from_host(stream.get_ref().1) => {
+                        visitor.welcome_peer();
                         serve_calls(*stream, host.engine(), host.stopping().cancelled()).await
                     }
-                    Opened::Tls(stream) => api.serve(*stream).await,
-                    Opened::Plain(socket) => api.serve(socket).await,
+                    Opened::Tls(stream) => api.serve(*stream, visitor).await,
+                    Opened::Plain(socket) => api.serve(socket, visitor).await,
                     Opened::Refused(socket) => Api::refuse_plain(socket).await,
                 }
             }
@@ -80,7 +79,7 @@ impl Listener {
     /// Returns when the host is told to stop.
     pub async fn serve_s3(self, host: Host, options: coppice_s3gw::Options) {
         let s3 = S3::new(host.clone(), &options);
-        let serve = move |opened| {
+        let serve = move |opened, visitor: Arc<Visitor>| {
             let s3 = s3.clone();
             async move {
                 let limit =
@@ -88,11 +87,11 @@ impl Listener {
                 match opened {
                     Opened::Tls(stream) => {
                         limit(stream.get_ref().0.get_ref())?;
-                        s3.serve(*stream).await
+                        s3.serve(*stream, visitor).await
                     }
                     Opened::Plain(socket) => {
                         limit(&socket)?;
-                        s3.serve(socket).await
+                        s3.serve(socket, visitor).await
                     }
                     Opened::Refused(socket) => s3.refuse_plain(socket).await,
                 }
@@ -104,25 +103,30 @@ impl Listener {
     async fn serve_http<F: Future<Output = io::Result<()>> + Send>(
         &self,
         host: &Host,
-        serve: impl Fn(Opened) -> F + Clone + Send + 'static,
+        serve: impl Fn(Opened, Arc<Visitor>) -> F + Clone + Send + 'static,
     ) {
         let allows_plain = is_loopback(self.address);
-        let handshake = move |socket, turn| {
-            let (host, serve, certificates) =
-                (host.clone(), serve.clone(), self.certificates.clone());
-            async move {
+        let handshake = move |socket, visitor: Visitor| {
+            let (host, serve, certificates, visitor) =
+                (host.clone(), serve.clone(), self.certificates.clone(), Arc::new(visitor));
+            let served = visitor.clone();
+            let visit = async move {
                 let opening = timeout(HANDSHAKE_TIME_MAX, open(socket, certificates, allows_plain));
                 let Some(opened) = host.stopping().run_until_cancelled(opening).await else {
                     return Ok(());
                 };
                 match opened?? {
                     refused @ Opened::Refused(_) => {
-                        timeout(HANDSHAKE_TIME_MAX, serve(refused)).await?
+                        timeout(HANDSHAKE_TIME_MAX, serve(refused, served)).await?
                     }
-                    opened => {
-                        drop::<OwnedSemaphorePermit>(turn);
-                        serve(opened).await
-                    }
+                    opened => serve(opened, served).await,
+                }
+            };
+            async move {
+                tokio::select! {
+                    biased;
+                    outcome = visit => outcome,
+                    () = visitor.dismissed() => Err(io::Error::other("it has no valid token")),
                 }
             }
         };
@@ -136,24 +140,21 @@ impl Listener {
             Some(config) if is_loopback(self.address) => Tls::Offered(config),
             Some(config) => Tls::Required(config),
         };
-        let connections = Arc::new(Semaphore::new(CONNECTIONS_MAX));
-        let serve = |socket, turn| {
-            access::serve_nbd(host.clone(), socket, tls.clone(), connections.clone(), turn)
-        };
+        let serve = |socket, visitor| access::serve_nbd(host.clone(), socket, tls.clone(), visitor);
         host.stopping().run_until_cancelled(self.keep_accepting(&host, serve)).await;
     }
 
-    /// `serve` holds its permit for the length of the handshake.
     async fn keep_accepting<F: Future<Output = io::Result<()>> + Send + 'static>(
         &self,
         host: &Host,
-        serve: impl Fn(TcpStream, OwnedSemaphorePermit) -> F,
+        serve: impl Fn(TcpStream, Visitor) -> F,
     ) {
-        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
-        while let Ok(turn) = handshakes.clone().acquire_owned().await {
+        let lobby = Lobby::new(host.tokens().clone(), host.engine().quotas());
+        loop {
             match self.socket.accept().await {
                 Ok((socket, peer)) => {
-                    let served = tune(&socket).map(|()| serve(socket, turn));
+                    let visitor = lobby.enter(peer.ip()).await;
+                    let served = tune(&socket).map(|()| serve(socket, visitor));
                     host.tasks().spawn(async move {
                         if let Err(error) = async { served?.await }.await {
                             tracing::debug!(%peer, %error, "a connection failed");

@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub use attachments::Lease;
 use coppice_access::Tokens;
 use coppice_engine::Engine;
+use coppice_runtime::Budget;
 pub use options::ServeOptions;
 pub use serve::{REPLY_TIME_MAX, serve};
 use tokio::sync::Semaphore;
@@ -21,11 +22,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::attachments::Attachments;
-use crate::api::{self, ApiError, Code, Description, Reference, VolumeName};
+use crate::api::{self, ApiError, Code, Reference};
 use crate::vm::Sandboxes;
 
-/// Imports and exports at once. Each holds a few MiB; the others wait their turn.
+/// Admins' imports and exports at once. Each holds a few MiB; the others wait their turn.
 const TRANSFERS_MAX: usize = 4;
+/// A family's exports and diffs at once. They take no turn of anyone else's, so they may be slow.
+const TENANT_TRANSFERS_MAX: u64 = 2;
 
 #[derive(Clone)]
 pub struct Host(Arc<Shared>);
@@ -37,6 +40,7 @@ struct Shared {
     sandboxes: Sandboxes,
     tokens: Tokens,
     transfers: Semaphore,
+    tenant_transfers: Budget,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -54,6 +58,7 @@ impl Host {
             directory,
             attachments,
             transfers: Semaphore::new(TRANSFERS_MAX),
+            tenant_transfers: Budget::new(u64::MAX),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }));
@@ -112,20 +117,23 @@ impl Host {
         .await
     }
 
+    /// Runs a tenant's export or diff in its family's turn.
+    pub async fn tenant_transfer(
+        &self,
+        tenant: u64,
+        work: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
+        self.until_stopped(async {
+            let _turn =
+                self.0.tenant_transfers.share(tenant, TENANT_TRANSFERS_MAX).reserve(1).await;
+            work.await
+        })
+        .await
+    }
+
     /// For changes on a caller's behalf: a token's name may pass to another volume at any moment.
     pub fn engine_for(&self, grant: &coppice_access::Grant) -> Engine {
         self.engine().confined_to(grant.volume_id())
-    }
-
-    pub async fn branch(
-        &self,
-        from: &Reference,
-        name: &VolumeName,
-    ) -> Result<Description, ApiError> {
-        if from.label.is_none() {
-            self.sandboxes().flush(&from.volume).await;
-        }
-        Ok(self.engine().branch(from, name).await?)
     }
 
     /// Asking again for an attachment that serves changes nothing. Poll this to its end.

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use coppice_access::{Action, Grant};
+use coppice_access::{Action, Grant, Visitor};
 use coppice_engine::Target;
 use coppice_files::protocol::{self, Ask, Call, LEASE, READ_BYTES_MAX, Ticket};
 use coppice_runtime::Budget;
@@ -54,8 +54,9 @@ async fn connect(
         |_| ApiError::new(Code::Unavailable, "the host has too many mounts: use another host");
     let place = CONNECTIONS.try_acquire().map_err(busy)?;
     let target = host.engine_for(&grant).target(&reference).await?;
+    let counted = request.extensions().get().and_then(|it: &Arc<Visitor>| it.take_connection());
     tokio::spawn(async move {
-        let _place = place;
+        let _places = (place, counted);
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
         let (incoming, outgoing) = wire::split(upgraded);
         let connection = Arc::new(Connection {
@@ -63,6 +64,8 @@ async fn connect(
             closed: host.stopping().child_token(),
             outgoing: outgoing.into(),
             replies: Budget::new(REPLY_BYTES_PER_CONNECTION_MAX),
+            call_buffers: host.engine().mount_buffers().for_tenant(grant.tenant()),
+            reply_buffers: host.engine().buffers().for_tenant(grant.tenant()),
             host,
             target,
         });
@@ -78,6 +81,9 @@ struct Connection {
     may_write: bool,
     outgoing: Mutex<Outgoing>,
     replies: Budget,
+    /// Its tenant's shares of the host's.
+    call_buffers: Budget,
+    reply_buffers: Budget,
     closed: CancellationToken,
 }
 
@@ -109,7 +115,7 @@ impl Connection {
             let head_bytes = message.head.len();
             let (call, body): (Call, Bytes) = protocol::open(message).map_err(io::Error::other)?;
             let bytes = (head_bytes + body.len()).saturating_sub(FREE_BYTES_MAX);
-            let room = self.host.engine().mount_buffers().reserve(bytes).await;
+            let room = self.call_buffers.reserve(bytes).await;
             if let Ask::Watch(_) = call.ask {
                 *watcher = Some(call.ticket);
             }
@@ -131,8 +137,10 @@ impl Connection {
             _ => 0,
         };
         let reply_bytes = (reply_bytes.min(READ_BYTES_MAX) as usize).saturating_sub(FREE_BYTES_MAX);
-        let _room =
-            (self.replies.reserve(reply_bytes).await, engine.buffers().reserve(reply_bytes).await);
+        let _room = (
+            self.replies.reserve(reply_bytes).await,
+            self.reply_buffers.reserve(reply_bytes).await,
+        );
         let mut reply = engine.call_files(&self.target, self.may_write, call, body).await;
         if is_watch {
             // Where the mount can turn if this host goes.

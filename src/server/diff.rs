@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use axum::Extension;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use coppice_access::Grant;
 use coppice_engine::Pinned;
 use coppice_posix::{PathChange, PathChanges};
 
@@ -26,6 +28,7 @@ pub fn routes() -> Vec<Route> {
 
 async fn diff(
     State(host): State<Host>,
+    grant: Extension<Grant>,
     Path((from, to)): Path<(Reference, Reference)>,
 ) -> Result<Response, ApiError> {
     let pins = [host.engine().pin(&from).await?, host.engine().pin(&to).await?];
@@ -33,7 +36,12 @@ async fn diff(
     let kind = if pins[0].kind() == Kind::Files { "files" } else { "block" };
     let (chunks, body) = Chunks::new();
     tokio::spawn(async move {
-        if let Err(error) = host.until_stopped(send_changes(pins, &chunks)).await {
+        let work = send_changes(pins, &chunks);
+        let sent = match grant.tenant() {
+            Some(tenant) => chunks.while_heard(host.tenant_transfer(tenant, work)).await,
+            None => host.until_stopped(work).await,
+        };
+        if let Err(error) = sent {
             chunks
                 .finish(json_line(&DiffLine::Failed(api::ErrorBody { error: error.into() })).into())
                 .await;

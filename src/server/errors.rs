@@ -37,6 +37,10 @@ pub async fn rejection_as_json(response: Response) -> Response {
     ApiError::new(Code::Invalid, String::from_utf8_lossy(&text.unwrap_or_default())).into_response()
 }
 
+fn come_back(error: impl ToString) -> ApiError {
+    ApiError::new(Code::RateLimited, error).retry_after(std::time::Duration::from_secs(1))
+}
+
 impl From<coppice_engine::Error> for ApiError {
     fn from(error: coppice_engine::Error) -> Self {
         let code = match error.kind() {
@@ -47,6 +51,8 @@ impl From<coppice_engine::Error> for ApiError {
             ErrorKind::NoSpace => Code::NoSpace,
             ErrorKind::Damaged => Code::Damaged,
             ErrorKind::Unavailable => Code::Unavailable,
+            ErrorKind::LimitExceeded => Code::LimitExceeded,
+            ErrorKind::RateLimited => return come_back(error),
         };
         Self::new(code, error)
     }
@@ -73,6 +79,8 @@ impl From<AccessError> for ApiError {
             }
             AccessError::MalformedId => Code::Invalid,
             AccessError::NoSuchToken(_) => Code::NotFound,
+            AccessError::TooManyMakers => Code::LimitExceeded,
+            AccessError::PortFull => return come_back(error),
             AccessError::Volume(error) => return error.into(),
         };
         Self::new(code, error)

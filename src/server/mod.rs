@@ -34,6 +34,7 @@ fn routes() -> impl Iterator<Item = Route> {
         diff::routes(),
         installation::routes(),
         crate::bucket::routes(),
+        crate::limits::routes(),
         crate::mount::routes(),
         crate::vm::routes(),
         access::routes(),

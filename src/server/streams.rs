@@ -4,12 +4,13 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytes::Bytes;
+use coppice_access::Grant;
 use coppice_device::{BlockDevice, Write};
 use coppice_engine::BlockVolume;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -116,6 +117,7 @@ async fn import_from(
 
 async fn export(
     State(host): State<Host>,
+    grant: Extension<Grant>,
     reference: Path<Reference>,
 ) -> Result<Response, ApiError> {
     let pinned = host.engine().pin(&reference).await?;
@@ -123,7 +125,11 @@ async fn export(
     let size_bytes = pinned.device().size_bytes();
     let (chunks, body) = Chunks::new();
     tokio::spawn(async move {
-        let sent = host.transfer(send_image(pinned.device(), &chunks)).await;
+        let work = send_image(pinned.device(), &chunks);
+        let sent = match grant.tenant() {
+            Some(tenant) => chunks.while_heard(host.tenant_transfer(tenant, work)).await,
+            None => host.transfer(work).await,
+        };
         drop(pinned);
         chunks
             .finish(sent.map_or_else(|error| frames::error(&error.into()), |()| frames::end()))
@@ -184,6 +190,10 @@ async fn unless_stalled<T>(step: impl Future<Output = T>) -> Result<T, ApiError>
     tokio::time::timeout(STALL_MAX, step).await.map_err(stalled)
 }
 
+fn client_left() -> ApiError {
+    ApiError::new(Code::Unavailable, "the client left")
+}
+
 /// The sending end of a reply's body. It waits for the client.
 pub(super) struct Chunks(mpsc::Sender<Bytes>);
 
@@ -195,9 +205,18 @@ impl Chunks {
     }
 
     pub async fn send(&self, chunk: Bytes) -> Result<(), ApiError> {
-        unless_stalled(self.0.send(chunk))
-            .await?
-            .map_err(|_| ApiError::new(Code::Unavailable, "the client left"))
+        unless_stalled(self.0.send(chunk)).await?.map_err(|_| client_left())
+    }
+
+    /// Drops `work` if the client leaves, so that those who wait for a turn cannot pile up.
+    pub async fn while_heard(
+        &self,
+        work: impl Future<Output = Result<(), ApiError>>,
+    ) -> Result<(), ApiError> {
+        tokio::select! {
+            outcome = work => outcome,
+            () = self.0.closed() => Err(client_left()),
+        }
     }
 
     pub async fn finish(self, chunk: Bytes) {

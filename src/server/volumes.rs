@@ -21,7 +21,7 @@ pub fn routes() -> Vec<Route> {
             .about("delete", "Delete a volume or checkpoint; its branches live on"),
         post("/v1/volumes/{volume}/checkpoints", Needs::Change, checkpoint)
             .about("checkpoint", "Name the present state, with every write that has completed"),
-        post("/v1/volumes/{reference}/branches", Needs::Admin, branch)
+        post("/v1/volumes/{reference}/branches", Needs::Change, branch)
             .about("branch", "Make a volume from a checkpoint, or from a volume as it is now"),
         post("/v1/volumes/{volume}/restore", Needs::Change, restore)
             .about("restore", "Roll back, and give the checkpoint that keeps the state left"),
@@ -61,7 +61,9 @@ async fn info(
         Some(_) => Some(host.engine().bucket_status(&reference).await?),
         None => None,
     };
-    Ok(Json(api::Info { volume: api::Volume { description, attachments }, usage, mounts, bucket }))
+    let limits = crate::limits::if_set(host.engine(), &reference.volume).await?;
+    let volume = api::Volume { description, attachments };
+    Ok(Json(api::Info { volume, usage, mounts, bucket, limits }))
 }
 
 /// A branch's token must not learn what it was branched from.
@@ -100,10 +102,31 @@ async fn checkpoint(
 
 async fn branch(
     host: State<Host>,
+    grant: Extension<Grant>,
     from: Path<Reference>,
     request: Json<api::BranchRequest>,
-) -> Reply<Description> {
-    host.branch(&from, &request.name).await.map(Json)
+) -> Reply<api::Branch> {
+    if from.label.is_none() {
+        host.sandboxes().flush(&from.volume).await;
+    }
+    if grant.volume_id().is_none() {
+        let description = host.engine().branch(&from, &request.name).await?;
+        return Ok(Json(api::Branch { description, token: None }));
+    }
+    grant.require_room_for_heir()?;
+    let description = host.engine_for(&grant).branch(&from, &request.name).await?;
+    let id = description.volume_id;
+    match host.tokens().create_for_branch(request.name.clone(), id, &grant).await {
+        Ok((token, credentials)) => {
+            let token = Some(crate::access::hand_over(token, credentials));
+            Ok(Json(api::Branch { description: redact(description, &grant), token }))
+        }
+        Err(error) => {
+            // Its maker could neither use it nor delete it. If this fails too, an admin can.
+            _ = host.engine().confined_to(Some(id)).delete(&description.reference, false).await;
+            Err(error.into())
+        }
+    }
 }
 
 async fn restore(

@@ -88,6 +88,7 @@ async fn fork(
 
 async fn exec(
     host: State<Host>,
+    grant: axum::Extension<coppice_access::Grant>,
     volume: Path<VolumeName>,
     request: Request,
 ) -> Result<Response, ApiError> {
@@ -98,7 +99,10 @@ async fn exec(
     let session = host.until_stopped(host.sandboxes().get(&volume)?.sandbox.session()).await?;
     tokio::spawn(host.stopping().clone().run_until_cancelled_owned(async move {
         if let Ok(client) = hyper::upgrade::on(request).await {
-            session.relay(TokioIo::new(client)).await;
+            tokio::select! {
+                () = session.relay(TokioIo::new(client)) => {}
+                () = host.tokens().ended(&grant) => {}
+            }
         }
     }));
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, EXEC_PROTOCOL)])

@@ -26,6 +26,7 @@ mod tcp;
 mod tcp_api;
 mod tcp_nbd;
 mod tcp_nbd_faults;
+mod tenants;
 mod tokens;
 mod vhost_user;
 mod vm_disks;

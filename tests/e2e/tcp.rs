@@ -1,6 +1,7 @@
 //! What the tests of tokens and TCP share: a host with both ports, and real clients for it.
 
 use std::io::{BufRead, BufReader, Write};
+use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -64,9 +65,8 @@ impl TcpHost {
     pub fn ports(&self) -> [u16; 2] {
         let log = self.log();
         let line = log.lines().rfind(|line| line.contains("serving at")).unwrap();
-        let mut ports = line.rsplit(' ').map(|place| place.rsplit(':').next().unwrap().parse());
-        let nbd = ports.next().unwrap().unwrap();
-        [ports.next().unwrap().unwrap(), nbd]
+        let mut addresses = line.split(' ').filter_map(|word| word.parse::<SocketAddr>().ok());
+        [(); 2].map(|()| addresses.next().unwrap().port())
     }
 
     /// A token's id, and the token.

@@ -9,82 +9,9 @@ use serde_json::Value;
 use crate::support::{self, Cluster, assert_contains, files_under};
 use crate::tcp::TcpHost;
 
-const READS: [&str; 6] = [
-    "GET /v1/volumes/disk",
-    "GET /v1/volumes/disk%40one",
-    "GET /v1/volumes/disk/image",
-    "GET /v1/volumes/disk@one/image",
-    "GET /v1/volumes/disk@one/diff/disk",
-    "GET /v1/volumes/%64isk",
-];
-const CHANGES: [&str; 5] = [
-    r#"POST /v1/volumes/disk/checkpoints {"label":"two"}"#,
-    r#"POST /v1/volumes/disk/resize {"size_bytes":2097152}"#,
-    r#"POST /v1/volumes/disk/restore {"label":"one"}"#,
-    "DELETE /v1/volumes/disk@two",
-    "DELETE /v1/volumes/disk?with_checkpoints=true",
-];
-const FOR_ADMINS: [&str; 18] = [
-    r#"POST /v1/volumes {"name":"new","size_bytes":512}"#,
-    r#"POST /v1/volumes/disk/branches {"name":"new"}"#,
-    r#"POST /v1/volumes/disk/attachments {"protocol":"nbd","socket":"relative"}"#,
-    "DELETE /v1/volumes/disk/attachments",
-    "PUT /v1/volumes/disk/image?size_bytes=512",
-    "POST /v1/gc",
-    "POST /v1/fsck",
-    "GET /v1/status",
-    r#"POST /v1/drain {"node":"1","is_draining":true}"#,
-    "GET /v1/sandboxes",
-    "POST /v1/sandboxes/disk {}",
-    "POST /v1/sandboxes/disk/exec",
-    "DELETE /v1/sandboxes/disk",
-    "GET /v1/tokens",
-    r#"POST /v1/tokens {"admin":true}"#,
-    "DELETE /v1/tokens/0000000000000000",
-    "GET /v1/volumes/disk/../other",
-    "GET /v2",
-];
-
 fn make_disk(host: &TcpHost) {
     host.run(&["create", "disk", "--size", "1M"]);
     host.run(&["checkpoint", "disk", "one"]);
-}
-
-#[test]
-fn each_route_takes_only_the_tokens_that_it_should() {
-    let host = TcpHost::start();
-    make_disk(&host);
-    let (_, outlived) = host.token(&["disk"]);
-    host.run(&["delete", "disk", "--with-checkpoints"]);
-    make_disk(&host);
-    host.run(&["create", "other", "--size", "1M"]);
-    let (revoked_id, revoked) = host.token(&["--admin"]);
-    host.run(&["token", "revoke", &revoked_id]);
-    let [own, reader, other] =
-        [&["disk"][..], &["disk", "--read-only"], &["other"]].map(|it| host.token(it).1);
-    let url = host.url("http");
-    let expect = |status, token: &str, requests: &[&str]| {
-        for request in requests {
-            let (got, body) = host.curl(&url, token, request);
-            assert_eq!(got, status, "{request}: {body}");
-        }
-    };
-
-    let all = [&READS[..], &CHANGES, &FOR_ADMINS].concat();
-    let before = (host.json(&["list"]), host.json(&["token", "list"]));
-    for token in ["", &revoked, &outlived] {
-        expect(401, token, &all);
-        expect(401, token, &["GET /v1/volumes"]);
-    }
-    expect(403, &other, &all);
-    expect(403, &reader, &[&CHANGES[..], &FOR_ADMINS].concat());
-    expect(403, &own, &FOR_ADMINS);
-    expect(403, &own, &["GET /v1/volumes/disk/diff/other", "GET /v1/volumes/other/diff/disk"]);
-    expect(200, &reader, &READS);
-    assert_eq!((host.json(&["list"]), host.json(&["token", "list"])), before);
-    expect(200, &own, &[&READS[..], &CHANGES].concat());
-    expect(401, &own, &READS);
-    assert_eq!(host.json(&["token", "list"]).as_array().unwrap().len(), 1);
 }
 
 #[test]

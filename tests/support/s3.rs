@@ -80,15 +80,19 @@ pub struct S3Client {
 impl S3Client {
     /// `request` is a method, a path, perhaps a query in its canonical form, and perhaps lines of headers.
     pub fn start(&mut self, request: &str, length: usize, body: &[u8]) -> io::Result<()> {
-        let (line, more) = request
-            .split_once('\n')
-            .map_or((request, String::new()), |(line, more)| (line, format!("{more}\r\n")));
+        let (line, more) = request.split_once('\n').unwrap_or((request, ""));
         let (method, target) = line.split_once(' ').unwrap();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let Self { access: S3Access { address, key_id, .. }, time, scope, .. } = &*self;
-        let names = "host;x-amz-content-sha256;x-amz-date";
-        let headers =
-            format!("host:{address}\nx-amz-content-sha256:UNSIGNED-PAYLOAD\nx-amz-date:{time}\n");
+        let own =
+            format!("host:{address}\nx-amz-content-sha256:UNSIGNED-PAYLOAD\nx-amz-date:{time}");
+        let (mut signed, unsigned): (Vec<_>, Vec<_>) =
+            more.lines().partition(|it| it.starts_with("x-amz-"));
+        signed.extend(own.lines());
+        signed.sort_unstable();
+        let names = Vec::from_iter(signed.iter().filter_map(|it| it.split(':').next())).join(";");
+        let headers = signed.join("\n") + "\n";
+        let more = String::from_iter(unsigned.iter().flat_map(|it| [it, "\r\n"]));
         let canonical = format!("{method}\n{path}\n{query}\n{headers}\n{names}\nUNSIGNED-PAYLOAD");
         let text = format!(
             "AWS4-HMAC-SHA256\n{time}\n{scope}\n{}",
@@ -106,6 +110,11 @@ impl S3Client {
             IoSlice::advance_slices(&mut unsent, sent);
         }
         Ok(())
+    }
+
+    /// For a client that stops half-way.
+    pub fn into_socket(self) -> TcpStream {
+        self.socket.into_inner()
     }
 
     fn line(&mut self) -> io::Result<String> {

@@ -49,7 +49,7 @@ codes! {
     Damaged, "damaged", 500, "Stored data cannot be read or fails its check.";
     Internal, "internal", 500, "A fault in the host.";
     Unavailable, "unavailable", 503, "The host is stopping, or lacks a resource.";
-    NoSpace, "no_space", 507, "The host's disk is full.";
+    NoSpace, "no_space", 507, "The host's disk is full, or the volume is at its limit on space.";
 }
 
 /// A code that only a newer host knows counts as [`Code::Internal`].

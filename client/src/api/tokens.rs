@@ -18,6 +18,9 @@ pub struct TokenRequest {
     /// The token allows all that the host's owner may do.
     #[serde(default)]
     pub admin: bool,
+    /// It ends after this long, and no later than the token with which it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_in_seconds: Option<u64>,
 }
 
 /// All that is shown of a token after it is made.
@@ -28,6 +31,9 @@ pub struct Token {
     #[serde(flatten)]
     pub scope: Scope,
     pub created_unix_ms: u64,
+    pub expires_unix_ms: Option<u64>,
+    /// The id of the token with which it was made. Revoking that one ends this one.
+    pub made_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

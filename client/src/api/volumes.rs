@@ -29,6 +29,18 @@ pub struct Info {
     /// Of a volume whose files come from a bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<bucket::Status>,
+    /// Absent unless one is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<super::Limits>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Branch {
+    #[serde(flatten)]
+    pub description: Description,
+    /// If a volume's token asked: a token for the branch, whose secrets only this reply shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<super::NewToken>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod host;
+mod limits;
 mod sandboxes;
 mod streams;
 mod tokens;

@@ -18,8 +18,9 @@ impl Client {
         self.post(&format!("/v1/volumes/{volume}/checkpoints"), api::LabelRequest { label }).await
     }
 
-    /// Makes a volume that starts from a checkpoint, or from a volume as it is now.
-    pub async fn branch(&mut self, from: &Reference, name: VolumeName) -> Result<Description> {
+    /// Makes a volume that starts from a checkpoint, or from a volume as it is now. A volume's token
+    /// gets a token for the branch.
+    pub async fn branch(&mut self, from: &Reference, name: VolumeName) -> Result<api::Branch> {
         self.post(&format!("/v1/volumes/{from}/branches"), api::BranchRequest { name }).await
     }
 

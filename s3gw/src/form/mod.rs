@@ -5,6 +5,7 @@ mod policy;
 
 use std::sync::Arc;
 
+use coppice_access::Visitor;
 use hyper::header::HeaderName;
 use hyper::{HeaderMap, StatusCode};
 use parser::Form;
@@ -14,7 +15,7 @@ use s3s::Body;
 use crate::address::Address;
 use crate::call::{Call, Right};
 use crate::checksum::{self, Claims};
-use crate::error::{fault, invalid_argument, invalid_request};
+use crate::error::{fault, invalid_argument, invalid_request, of_access};
 use crate::gateway::Context;
 use crate::operations::put;
 use crate::text::{self, Headers};
@@ -41,6 +42,7 @@ pub async fn post(
     address: Address,
     headers: &HeaderMap,
     body: Body,
+    visitor: &Visitor,
 ) -> Result<Response> {
     if !address.key.is_empty() {
         return Err(invalid_request("a form must be posted to its bucket"));
@@ -60,6 +62,7 @@ pub async fn post(
     let key = policy::required(&fields, "key")?.to_owned();
     let grant = policy::authenticate(&context.tokens, &fields).await?;
     let sizes = policy::check(&fields, context.now())?;
+    visitor.seat(&grant).await.map_err(of_access)?;
 
     let length =
         text::parse_number("content-length", headers.text("content-length"))?.unwrap_or(u64::MAX);

@@ -7,7 +7,7 @@ use crate::TokenId;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AccessError {
     #[error(
-        "the token is wrong or revoked, or its volume is deleted: get another with \
+        "the token is wrong or revoked, has expired, or its volume is deleted: get another with \
          `coppice token create`"
     )]
     Unauthenticated,
@@ -21,6 +21,14 @@ pub enum AccessError {
     MalformedId,
     #[error("there is no token {0}: `coppice token list` shows what exists")]
     NoSuchToken(TokenId),
+    #[error(
+        "this token descends from {} others, so it can make no more: have an admin make a new one \
+         with `coppice token create`",
+        crate::tokens::MAKERS_MAX
+    )]
+    TooManyMakers,
+    #[error("the host has too many connections on this port: try again, or use another host")]
+    PortFull,
     #[error(transparent)]
     Volume(#[from] VolumeError),
 }

@@ -3,6 +3,8 @@
 use coppice_volume::VolumeName;
 use serde::{Deserialize, Serialize};
 
+use crate::record::Terms;
+use crate::tokens::MAKERS_MAX;
 use crate::{AccessError, TokenId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,11 +34,16 @@ pub enum Action<'a> {
 pub struct Grant {
     pub(crate) token: Option<TokenId>,
     pub(crate) scope: Scope,
+    pub(crate) terms: Terms,
 }
 
 impl Grant {
     /// For whoever can open the host's own socket.
-    pub const OWNER: Self = Self { token: None, scope: Scope::Admin };
+    pub const OWNER: Self = Self {
+        token: None,
+        scope: Scope::Admin,
+        terms: Terms { volume: None, founder: None, expires_unix_ms: None, makers: Vec::new() },
+    };
 
     pub fn token(&self) -> Option<TokenId> {
         self.token
@@ -62,6 +69,16 @@ impl Grant {
     /// Whether a reply may mention the volume with this id.
     pub fn may_know_of(&self, id: u64) -> bool {
         self.volume_id().is_none_or(|own| own == id)
+    }
+
+    /// Whose quota it is held to: the founder of its volume's family. `None` for an admin.
+    pub fn tenant(&self) -> Option<u64> {
+        self.terms.founder.map(|id| id.0).or(self.volume_id())
+    }
+
+    /// Ask before doing what needs a new token afterwards.
+    pub fn require_room_for_heir(&self) -> Result<(), AccessError> {
+        if self.terms.makers.len() < MAKERS_MAX { Ok(()) } else { Err(AccessError::TooManyMakers) }
     }
 
     /// `None` for an admin.

@@ -6,9 +6,12 @@
 mod credentials;
 mod error;
 mod grant;
+mod lobby;
+mod record;
 mod tokens;
 
 pub use credentials::{Credentials, Secret, TokenId};
 pub use error::AccessError;
 pub use grant::{Action, Grant, Scope};
+pub use lobby::{Lobby, Visitor};
 pub use tokens::{Token, Tokens};

@@ -1,43 +1,26 @@
 //! Tokens in the catalog. Nothing is cached, so every host sees a revocation at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use coppice_catalog::{Catalog, Table};
+use coppice_catalog::Catalog;
 use coppice_log::MasterKey;
 use coppice_runtime::Runtime;
+use coppice_volume::quota::tables::FOUNDERS;
 use coppice_volume::tables::{NAMES, VOLUMES, VolumeId};
 use coppice_volume::{VolumeError, VolumeName};
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::credentials::{Proofs, parse_access_key_id, parse_token};
+use crate::credentials::{parse_access_key_id, parse_token};
+use crate::record::{Record, TOKENS, Terms};
 use crate::{AccessError, Credentials, Grant, Scope, Secret, TokenId};
 
-const TOKENS: Table<TokenId, Record> = Table::new("token");
 const REVOCATION_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Record {
-    reach: Reach,
-    salt: [u8; 16],
-    created_unix_ms: u64,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-enum Reach {
-    Admin,
-    Volume { id: VolumeId, read_only: bool },
-}
-
-impl Reach {
-    /// `None` if the volume is gone.
-    fn scope(self, name_of: impl FnOnce(VolumeId) -> Option<VolumeName>) -> Option<Scope> {
-        let Self::Volume { id, read_only } = self else { return Some(Scope::Admin) };
-        Some(Scope::Volume { volume: name_of(id)?, volume_id: id.0, read_only })
-    }
-}
+/// Each of a token's makers costs a look at the catalog whenever it is used.
+pub(crate) const MAKERS_MAX: usize = 32;
 
 /// All that is shown of a token after it is made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +29,17 @@ pub struct Token {
     #[serde(flatten)]
     pub scope: Scope,
     pub created_unix_ms: u64,
+    pub expires_unix_ms: Option<u64>,
+    /// The token with which it was made, unless that was done on the host's own socket.
+    pub made_by: Option<TokenId>,
+}
+
+impl Token {
+    fn new(id: TokenId, scope: Scope, record: &Record) -> Self {
+        let Terms { expires_unix_ms, makers, .. } = record.terms();
+        let (created_unix_ms, made_by) = (record.created_unix_ms, makers.last().copied());
+        Self { id, scope, created_unix_ms, expires_unix_ms, made_by }
+    }
 }
 
 #[derive(Clone)]
@@ -60,57 +54,96 @@ impl Tokens {
         Self { catalog, runtime, key: master_key.derive("coppice 2027 token secrets") }
     }
 
-    pub async fn create_admin(&self) -> Result<(Token, Credentials), AccessError> {
-        self.create(Reach::Admin, Scope::Admin).await
+    /// `maker` must have been authorised. The new token ends when that one is revoked or expires.
+    pub async fn create_admin(
+        &self,
+        maker: &Grant,
+        life: Option<Duration>,
+    ) -> Result<(Token, Credentials), AccessError> {
+        self.create(Scope::Admin, maker, life).await
     }
 
+    /// Like [`Self::create_admin`], for one volume.
     pub async fn create_for(
         &self,
         name: &VolumeName,
         read_only: bool,
+        maker: &Grant,
+        life: Option<Duration>,
     ) -> Result<(Token, Credentials), AccessError> {
         let id = self.catalog.get(&NAMES, name).await?;
-        let id = id.ok_or_else(|| VolumeError::NotFound(name.head()))?;
-        let scope = Scope::Volume { volume: name.clone(), volume_id: id.0, read_only };
-        self.create(Reach::Volume { id, read_only }, scope).await
+        let volume_id = id.ok_or_else(|| VolumeError::NotFound(name.head()))?.0;
+        self.create(Scope::Volume { volume: name.clone(), volume_id, read_only }, maker, life).await
+    }
+
+    /// For the branch that `maker` has just made. It goes by id, as the name may have passed on.
+    pub async fn create_for_branch(
+        &self,
+        volume: VolumeName,
+        volume_id: u64,
+        maker: &Grant,
+    ) -> Result<(Token, Credentials), AccessError> {
+        self.create(Scope::Volume { volume, volume_id, read_only: false }, maker, None).await
     }
 
     async fn create(
         &self,
-        reach: Reach,
         scope: Scope,
+        maker: &Grant,
+        life: Option<Duration>,
     ) -> Result<(Token, Credentials), AccessError> {
-        let created_unix_ms = self.runtime.unix_millis();
-        let record = Record { reach, salt: self.runtime.random_bytes(), created_unix_ms };
+        maker.require_room_for_heir()?;
+        let now = self.runtime.unix_millis();
+        let end =
+            |life: Duration| now.saturating_add(life.as_millis().try_into().unwrap_or(u64::MAX));
+        let mut terms = Terms {
+            expires_unix_ms: life.map(end).into_iter().chain(maker.terms.expires_unix_ms).min(),
+            makers: maker.terms.makers.iter().copied().chain(maker.token).collect(),
+            ..Terms::default()
+        };
+        if let Scope::Volume { volume_id, read_only, .. } = scope {
+            terms.volume = Some((VolumeId(volume_id), read_only));
+            terms.founder = self.catalog.get(&FOUNDERS, &VolumeId(volume_id)).await?;
+        }
+        let record = Record::new(terms, self.runtime.random_bytes(), now);
         loop {
             let id = TokenId(u64::from_be_bytes(self.runtime.random_bytes()));
             if self.catalog.commit(TOKENS.insert(&id, &record)).await? {
-                let credentials = Credentials::new(id, &self.proofs(id, &record));
-                return Ok((Token { id, scope, created_unix_ms }, credentials));
+                let credentials = Credentials::new(id, &record.proofs(id, &self.key));
+                return Ok((Token::new(id, scope, &record), credentials));
             }
         }
     }
 
-    /// Oldest first. Removes the tokens of deleted volumes on the way.
+    /// Oldest first. Removes those that have ended on the way.
     pub async fn list(&self) -> Result<Vec<Token>, AccessError> {
         let [records, names] = self.catalog.scan([TOKENS.prefix(), NAMES.prefix()]).await?;
         let names = NAMES.decode_rows(names)?.into_iter().map(|(name, id)| (id, name));
-        let names = BTreeMap::from_iter(names);
-        let (mut tokens, mut removals) = (Vec::new(), Vec::new());
-        for (id, Record { reach, created_unix_ms, .. }) in TOKENS.decode_rows(records)? {
-            match reach.scope(|volume| names.get(&volume).cloned()) {
-                Some(scope) => tokens.push(Token { id, scope, created_unix_ms }),
-                None => removals.push(TOKENS.delete(&id)),
+        let (names, records) =
+            (BTreeMap::from_iter(names), BTreeMap::from_iter(TOKENS.decode_rows(records)?));
+        // A maker outlasts its own volume for the sake of those it made, and can still be revoked.
+        let (mut tokens, mut kept) = (Vec::new(), BTreeSet::new());
+        for (id, record) in &records {
+            let terms = record.terms();
+            if !terms.has_expired(&self.runtime)
+                && terms.makers.iter().all(|maker| records.contains_key(maker))
+                && let Some(scope) = terms.scope(|volume| names.get(&volume).cloned())
+            {
+                tokens.push(Token::new(*id, scope, record));
+                kept.extend(terms.makers.into_iter().chain([*id]));
             }
         }
-        if let Err(error) = self.catalog.commit_each(removals).await {
-            tracing::warn!(%error, "cannot remove the tokens of deleted volumes yet");
+        let ended = records.keys().filter(|id| !kept.contains(id));
+        if let Err(error) =
+            self.catalog.commit_each(ended.map(|id| TOKENS.delete(id)).collect()).await
+        {
+            tracing::warn!(%error, "cannot remove the tokens that have ended yet");
         }
         tokens.sort_by_key(|token| token.created_unix_ms);
         Ok(tokens)
     }
 
-    /// Keeps the tokens of deleted volumes, which allow nothing, from piling up. Never returns.
+    /// Keeps the tokens that have ended, which allow nothing, from piling up. Never returns.
     pub async fn keep_sweeping(self) {
         loop {
             // The next round does whatever this one could not.
@@ -119,6 +152,7 @@ impl Tokens {
         }
     }
 
+    /// Ends every token that was made with it too, at the same moment.
     pub async fn revoke(&self, id: TokenId) -> Result<(), AccessError> {
         self.catalog.get(&TOKENS, &id).await?.ok_or(AccessError::NoSuchToken(id))?;
         Ok(self.catalog.commit(TOKENS.delete(&id)).await.map(drop)?)
@@ -128,7 +162,7 @@ impl Tokens {
     pub async fn authenticate(&self, token: &str) -> Result<Grant, AccessError> {
         let (id, bearer) = parse_token(token).ok_or(AccessError::Unauthenticated)?;
         let record = self.record(id).await?;
-        if self.proofs(id, &record).bearer != bearer {
+        if record.proofs(id, &self.key).bearer != bearer {
             return Err(AccessError::Unauthenticated);
         }
         self.grant(id, &record).await
@@ -143,7 +177,7 @@ impl Tokens {
     ) -> Result<Grant, AccessError> {
         let id = parse_access_key_id(access_key_id).ok_or(AccessError::Unauthenticated)?;
         let record = self.record(id).await?;
-        if !is_signed_by(&Credentials::new(id, &self.proofs(id, &record)).secret_access_key) {
+        if !is_signed_by(&Credentials::new(id, &record.proofs(id, &self.key)).secret_access_key) {
             return Err(AccessError::Unauthenticated);
         }
         self.grant(id, &record).await
@@ -156,13 +190,25 @@ impl Tokens {
         self.grant(id, &self.record(id).await?).await.map(drop)
     }
 
-    /// Returns soon after the grant has ended. Live connections go on while the catalog is away.
+    /// Returns soon after the grant has ended. While the catalog is away, only its expiry ends it.
     pub async fn ended(&self, grant: &Grant) {
-        loop {
-            sleep(REVOCATION_INTERVAL).await;
-            if let Err(AccessError::Unauthenticated) = self.confirm(grant).await {
-                return;
+        let revoked = async {
+            loop {
+                sleep(REVOCATION_INTERVAL).await;
+                if let Err(AccessError::Unauthenticated) = self.confirm(grant).await {
+                    return;
+                }
             }
+        };
+        let expired = async {
+            while !grant.terms.has_expired(&self.runtime) {
+                sleep(REVOCATION_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = expired, if grant.terms.expires_unix_ms.is_some() => {}
+            () = revoked => {}
         }
     }
 
@@ -171,26 +217,17 @@ impl Tokens {
     }
 
     async fn grant(&self, id: TokenId, record: &Record) -> Result<Grant, AccessError> {
-        let volume = match record.reach {
-            Reach::Admin => None,
-            Reach::Volume { id, .. } => self.catalog.get(&VOLUMES, &id).await?,
+        let terms = record.terms();
+        if terms.has_expired(&self.runtime) {
+            return Err(AccessError::Unauthenticated);
+        }
+        try_join_all(Vec::from_iter(terms.makers.iter().map(|maker| self.record(*maker)))).await?;
+        let volume = match terms.volume {
+            None => None,
+            Some((id, _)) => self.catalog.get(&VOLUMES, &id).await?,
         };
-        let scope = record.reach.scope(|_| Some(volume?.name));
-        Ok(Grant { token: Some(id), scope: scope.ok_or(AccessError::Unauthenticated)? })
-    }
-
-    /// They cover the reach, so that editing a record cannot widen a token.
-    fn proofs(&self, id: TokenId, record: &Record) -> Proofs {
-        let (kind, volume) = match record.reach {
-            Reach::Admin => (0, 0),
-            Reach::Volume { id, read_only } => (1 + u8::from(read_only), id.0),
-        };
-        let [bearer, signing] = [0, 1].map(|purpose| {
-            let parts: [&[u8]; 4] =
-                [&[purpose, kind], &volume.to_be_bytes(), &id.0.to_be_bytes(), &record.salt];
-            blake3::keyed_hash(&self.key, &parts.concat())
-        });
-        Proofs { bearer, signing }
+        let scope = terms.scope(|_| Some(volume?.name)).ok_or(AccessError::Unauthenticated)?;
+        Ok(Grant { token: Some(id), scope, terms })
     }
 }
 

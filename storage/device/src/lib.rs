@@ -35,7 +35,9 @@ pub enum DeviceError {
     Unaligned,
     #[error("the device is read-only: a checkpoint or read-only attachment takes no writes")]
     ReadOnly,
-    #[error("the host's disk is full: delete volumes or checkpoints, or add space")]
+    #[error(
+        "the host's disk is full, or the volume is at its limit: delete volumes or checkpoints, or add space"
+    )]
     NoSpace,
     #[error(transparent)]
     Io(std::sync::Arc<dyn std::error::Error + Send + Sync>),

@@ -9,6 +9,7 @@ use coppice_log::{MasterKey, Segments, Stores};
 use coppice_objects::Objects;
 use coppice_reclaim::Reclaimer;
 use coppice_runtime::{Budget, Runtime};
+use coppice_volume::quota::Quotas;
 use coppice_volume::tables::VolumeId;
 use coppice_volume::{Hosts, SoleHost, Volumes};
 use tokio::task::JoinHandle;
@@ -98,8 +99,8 @@ impl Engine {
         ))
     }
 
-    /// An engine whose checkpoint, restore, resize and delete find only the volume with this id, even
-    /// if its name has passed to another by the time that they run.
+    /// An engine for a volume's token. Its commands find only the volume with this id, even if its
+    /// name has passed to another by the time that they run, and are held to the family's counts.
     pub fn confined_to(&self, volume_id: Option<u64>) -> Self {
         Self(self.0.clone(), volume_id.map(VolumeId))
     }
@@ -120,6 +121,10 @@ impl Engine {
     /// The budget for the request buffers of all front ends.
     pub fn buffers(&self) -> Budget {
         self.0.buffers.clone()
+    }
+
+    pub fn quotas(&self) -> Quotas {
+        self.0.volumes.confined_to(self.1).quotas()
     }
 
     /// The size is rounded up to whole sectors.
@@ -205,7 +210,12 @@ impl Engine {
     pub async fn pin(&self, reference: &Reference) -> Result<Pinned, Error> {
         let reference = reference.clone();
         self.complete(|engine| async move {
-            engine.0.volumes.pin(|ticket| engine.command(Command::Pin(reference, ticket))).await
+            let account = engine.quotas().account_of(&reference.volume).await?;
+            engine
+                .0
+                .volumes
+                .pin_for(account, |ticket| engine.command(Command::Pin(reference, ticket)))
+                .await
         })
         .await
     }

@@ -7,6 +7,7 @@ use coppice_files::FilesError;
 use coppice_log::LogError;
 use coppice_reclaim::ReclaimError;
 use coppice_replica::RegistryError;
+use coppice_volume::quota::QuotaError;
 use coppice_volume::{HostId, VolumeError, VolumeName};
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +104,8 @@ pub enum ErrorKind {
     NoSpace,
     Damaged,
     Unavailable,
+    LimitExceeded,
+    RateLimited,
 }
 
 impl From<coppice_types::WrongKind> for Error {
@@ -182,6 +185,12 @@ fn kind_of(error: &VolumeError) -> ErrorKind {
         | VolumeError::ChangeTooLarge
         | VolumeError::Shrink { .. } => ErrorKind::Invalid,
         VolumeError::Log(LogError::NoSpace) => ErrorKind::NoSpace,
+        VolumeError::Quota(error) => match error {
+            QuotaError::Space(_) => ErrorKind::NoSpace,
+            QuotaError::Branches(_) | QuotaError::Checkpoints(_) => ErrorKind::LimitExceeded,
+            QuotaError::Connections(_) | QuotaError::Requests(_) => ErrorKind::RateLimited,
+            QuotaError::RateTooLow => ErrorKind::Invalid,
+        },
         VolumeError::WritesLost(_)
         | VolumeError::MissingSnapshot(_)
         | VolumeError::MalformedRecord(_)

@@ -16,7 +16,7 @@ pub use cluster::{FrontEnds, HostStatus, Status};
 pub use coppice_files::{FilesError, Mount, Target};
 pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
 pub use coppice_replica::NodeStatus;
-pub use coppice_volume::Annex;
+pub use coppice_volume::{Annex, quota};
 pub use coppice_volume::{
     Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Kind, Label,
     NameError, Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,

@@ -54,7 +54,9 @@ pub enum ObjectError {
     ReadOnly,
     #[error("{0}")]
     InUse(String),
-    #[error("the disk is full: delete objects or checkpoints, or add space")]
+    #[error(
+        "the disk is full, or the bucket is at its limit: delete objects, versions or checkpoints, or add space"
+    )]
     NoSpace,
     #[error("{0}")]
     Damaged(String),
@@ -69,7 +71,7 @@ impl From<VolumeError> for ObjectError {
             VolumeError::NotFound(_) | VolumeError::NotFiles(_) => Self::NoSuchBucket,
             VolumeError::Frozen => Self::ReadOnly,
             VolumeError::ChangeTooLarge => Self::TooLarge,
-            VolumeError::Log(LogError::NoSpace) => Self::NoSpace,
+            VolumeError::Log(LogError::NoSpace) | VolumeError::Quota(_) => Self::NoSpace,
             error if error.is_damage() => Self::Damaged(error.to_string()),
             error => Self::Unavailable(error.to_string()),
         }

@@ -35,7 +35,9 @@ pub enum Refusal {
     Locked,
     #[error("the file has too many locks")]
     TooManyLocks,
-    #[error("the disk is full: delete files or checkpoints, or add space")]
+    #[error(
+        "the disk is full, or the volume is at its limit: delete files or checkpoints, or add space"
+    )]
     NoSpace,
     #[error("stored data is damaged: run `coppice fsck`")]
     Damaged,

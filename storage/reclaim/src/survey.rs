@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coppice_catalog::{Catalog, Transaction};
 use coppice_log::{LOGS, SEGMENTS, SegmentId, SegmentRecord};
+use coppice_volume::quota::tables::{FOUNDERS, MEMBERS, QUOTAS, TURNS};
 use coppice_volume::tables::{
     BOOTS, CHECKPOINTS, NODE_LOGS, PINS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED, VOLUMES,
     VolumeId,
@@ -45,7 +46,19 @@ impl LiveSnapshot {
 impl Survey {
     pub async fn take(catalog: &Catalog) -> Result<Self, ReclaimError> {
         let revision = catalog.revision().await?;
-        let [volumes, checkpoints, pins, snapshots, logs, node_logs, segments, boots] = catalog
+        let [
+            volumes,
+            checkpoints,
+            pins,
+            snapshots,
+            logs,
+            node_logs,
+            segments,
+            boots,
+            founders,
+            quotas,
+            turns,
+        ] = catalog
             .scan([
                 VOLUMES.prefix(),
                 CHECKPOINTS.prefix(),
@@ -55,6 +68,9 @@ impl Survey {
                 NODE_LOGS.prefix(),
                 SEGMENTS.prefix(),
                 BOOTS.prefix(),
+                FOUNDERS.prefix(),
+                QUOTAS.prefix(),
+                TURNS.prefix(),
             ])
             .await?;
         let volumes = BTreeMap::from_iter(VOLUMES.decode_rows(volumes)?);
@@ -77,6 +93,22 @@ impl Survey {
         for (id, _) in BOOTS.decode_rows(boots)? {
             if !volumes.contains_key(&id) && !parents.contains(&id) {
                 garbage.push(BOOTS.delete(&id));
+            }
+        }
+
+        let mut families = BTreeSet::new();
+        for (id, founder) in FOUNDERS.decode_rows(founders)? {
+            if volumes.contains_key(&id) {
+                families.insert(founder);
+            } else {
+                garbage.push(FOUNDERS.delete(&id).and(MEMBERS.delete(&(founder, id))));
+            }
+        }
+        let with_quota = QUOTAS.decode_rows(quotas)?.into_iter().map(|(founder, _)| founder);
+        let with_turn = TURNS.decode_rows(turns)?.into_iter().map(|(founder, _)| founder);
+        for founder in BTreeSet::from_iter(with_quota.chain(with_turn)) {
+            if !volumes.contains_key(&founder) && !families.contains(&founder) {
+                garbage.push(QUOTAS.delete(&founder).and(TURNS.delete(&founder)));
             }
         }
 

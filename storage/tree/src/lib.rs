@@ -10,6 +10,7 @@ mod diff;
 mod entry;
 mod error;
 mod fold;
+mod footprint;
 mod lookup;
 mod node;
 mod nodes;

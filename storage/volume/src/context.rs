@@ -8,8 +8,11 @@ use coppice_runtime::Runtime;
 
 use crate::backlog::Backlog;
 use crate::folder::Folder;
+use crate::head::Slot;
+use crate::quota::Accounts;
 use crate::snapshot::Snapshots;
 use crate::tables::{CLAIMS, Claim, VolumeId};
+use crate::weak_map::WeakMap;
 use crate::{Forest, HostId, Hosts, VolumeError};
 
 #[derive(Clone, Debug)]
@@ -33,6 +36,8 @@ pub(crate) struct Context {
     pub hosts: Arc<dyn Hosts>,
     pub forest: Forest,
     pub snapshots: Snapshots,
+    pub slots: WeakMap<VolumeId, Slot>,
+    pub accounts: Accounts,
     pub folder: Folder,
     pub backlog: Backlog,
     pub limits: VolumeLimits,
@@ -44,6 +49,8 @@ impl Context {
         Self {
             forest: Forest::new(segments.clone(), limits.node_cache_bytes, limits.fanout),
             snapshots: Snapshots::new(segments.clone(), backlog.clone()),
+            slots: WeakMap::new(),
+            accounts: Accounts::default(),
             folder: Folder::default(),
             segments,
             hosts,

@@ -5,6 +5,7 @@ use coppice_device::DeviceError;
 use coppice_log::{LogError, SegmentId};
 use coppice_tree::TreeError;
 
+use crate::quota::QuotaError;
 use crate::tables::SnapshotId;
 use crate::{HostId, Reference, SIZE_BYTES_MAX, VolumeName};
 
@@ -52,6 +53,8 @@ pub enum VolumeError {
     #[error("a record in segment {0} is malformed, or a newer Coppice wrote it")]
     MalformedRecord(SegmentId),
     #[error(transparent)]
+    Quota(#[from] QuotaError),
+    #[error(transparent)]
     Log(#[from] LogError),
     #[error(transparent)]
     Tree(TreeError),
@@ -94,7 +97,7 @@ impl From<CatalogError> for VolumeError {
 impl From<VolumeError> for DeviceError {
     fn from(error: VolumeError) -> Self {
         match error {
-            VolumeError::Log(LogError::NoSpace) => Self::NoSpace,
+            VolumeError::Log(LogError::NoSpace) | VolumeError::Quota(_) => Self::NoSpace,
             other => Self::Io(Arc::new(other)),
         }
     }

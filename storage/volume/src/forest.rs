@@ -74,6 +74,13 @@ impl Forest {
         }
     }
 
+    /// The bytes of the nodes and data that any of `roots` reaches.
+    pub(crate) async fn footprint(&self, roots: &[Root]) -> Result<u64, TreeError> {
+        let blocks = Vec::from_iter(roots.iter().filter_map(BlockRun::root).cloned());
+        let items = Vec::from_iter(roots.iter().filter_map(Item::root).cloned());
+        Ok(self.blocks.footprint(blocks).await? + self.items.footprint(items).await?)
+    }
+
     /// A volume's tails are all of one kind.
     pub(crate) async fn fold(&self, root: Root, tail: &Tail, log: &Log) -> Result<Root, TreeError> {
         if !tail.items.is_empty() {

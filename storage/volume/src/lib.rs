@@ -14,6 +14,7 @@ mod forest;
 mod head;
 mod hosts;
 pub mod keyed;
+pub mod quota;
 mod snapshot;
 pub mod tables;
 mod volumes;
@@ -26,6 +27,7 @@ pub use coppice_types::{Label, NameError, Reference, VolumeName};
 pub use error::VolumeError;
 pub use forest::{Below, Forest, Root, Tree};
 pub use hosts::{HostId, Hosts, SoleHost};
+pub(crate) use quota::Account;
 pub use tables::{Kind, Origin};
 pub use volumes::{
     Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Served,

@@ -56,6 +56,12 @@ impl Owner {
             _ if tenure != self.tenure => return Err(FilesError::NewTenure),
             _ => session.await_turn(after).await?,
         }
+        // A delegate is never kept waiting: others may be waiting for what it has answered.
+        if matches!(ask, Ask::Perform(_) | Ask::Fetch(_) | Ask::Read { .. })
+            && !session.look(|now| now.is_delegated)
+        {
+            self.volume.throttle(1, body.len() as u64).await;
+        }
         let reply = match ask {
             Ask::Stream { steps, syncs } => {
                 self.stream(&session, after, steps, body).await?;
@@ -87,11 +93,13 @@ impl Owner {
             Ask::Space => {
                 let spare_bytes =
                     self.segments.spare_bytes().map_err(coppice_volume::VolumeError::from)?;
+                let spare_bytes = spare_bytes.min(self.volume.room_bytes().unwrap_or(u64::MAX));
                 success(Space { used_bytes: self.volume.data_bytes(), spare_bytes }, plain)
             }
             Ask::Leave => success(self.leave(&session).await?, plain),
             Ask::Join(_) | Ask::Watch(_) | Ask::Vanish => unreachable!("they are answered above"),
         };
+        self.volume.spend(0, reply.body.iter().map(|part| part.len() as u64).sum());
         // All that a delegate can see is durable, or its own to send again.
         if !session.look(|now| now.is_delegated) || self.mirror().is_some() {
             self.stand_by_reads().await?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coppice_posix::layout::{VOLUME, store, volume as facet};
+use coppice_volume::VolumeError;
 use coppice_volume::keyed::{Draft, Key, Priority};
 use tokio::time::Instant;
 
@@ -14,6 +15,8 @@ use crate::protocol::UNAPPLIED_BYTES_MAX;
 
 /// After a write that came from no mount, more are expected for this long.
 const OUTSIDER_PAUSE: Duration = Duration::from_secs(3);
+/// Well above what a delegate can have answered by the time that it hears of its recall.
+const MARGIN_BYTES: u64 = 4 * UNAPPLIED_BYTES_MAX as u64;
 
 pub(super) fn delegate_key() -> Key {
     Key::new(VOLUME, facet::DELEGATE, 0)
@@ -70,8 +73,31 @@ impl Owner {
     }
 
     /// On a full disk writes must fail when they are made, and not after the mount has answered them.
-    pub(super) fn is_too_full_to_delegate(&self) -> bool {
-        self.segments.spare_bytes().is_ok_and(|spare| spare < 4 * UNAPPLIED_BYTES_MAX as u64)
+    pub(super) fn is_disk_nearly_full(&self) -> bool {
+        self.segments.spare_bytes().is_ok_and(|spare| spare < MARGIN_BYTES)
+    }
+
+    /// The same holds near the limit on space. Under a rate, a checkpoint would wait long for a delegate.
+    pub(super) fn must_not_delegate(&self) -> bool {
+        self.is_disk_nearly_full()
+            || self.volume.has_rate()
+            || self.volume.room_bytes().is_some_and(|room| room < MARGIN_BYTES)
+    }
+
+    /// What a delegate has answered is taken past the limit on space. One that streams on and on after
+    /// its recall must keep the rest until there is room.
+    pub(super) async fn admit_stream(&self, ops: u64, bytes: u64) -> Result<(), VolumeError> {
+        self.volume.spend(ops, bytes);
+        let room = self.volume.require_room().await;
+        let overdraft_bytes = &mut self.state.lock().overdraft_bytes;
+        match room {
+            Ok(()) => *overdraft_bytes = 0,
+            Err(error @ VolumeError::Quota(_)) if *overdraft_bytes >= MARGIN_BYTES => {
+                return Err(error);
+            }
+            Err(_) => *overdraft_bytes += bytes,
+        }
+        Ok(())
     }
 
     pub(super) async fn review_delegation(&self) -> Result<(), FilesError> {
@@ -79,7 +105,7 @@ impl Owner {
         let is_unwanted = |delegate: Arc<Session>| {
             let (is_delegated, expiry) = delegate.look(|now| (now.is_delegated, now.expiry));
             // The first is left by a handover that failed half-way.
-            (!is_delegated || self.is_too_full_to_delegate()) && expiry > Instant::now()
+            (!is_delegated || self.must_not_delegate()) && expiry > Instant::now()
         };
         if self.delegate().is_some_and(is_unwanted) {
             self.recall_in_handover().await?;
@@ -99,7 +125,7 @@ impl Owner {
                 state.sessions.values().next().filter(|lone| is_free && !lone.record.read_only);
             let lone =
                 lone.filter(|lone| lone.look(|now| !now.is_ended && now.expiry > Instant::now()));
-            let Some(lone) = lone.filter(|_| !self.is_too_full_to_delegate()).cloned() else {
+            let Some(lone) = lone.filter(|_| !self.must_not_delegate()).cloned() else {
                 return Ok(());
             };
             state.delegate.insert(lone).clone()

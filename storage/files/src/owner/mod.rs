@@ -60,6 +60,8 @@ struct State {
     /// How many users on this host keep each inode from being dropped.
     holds: BTreeMap<u64, usize>,
     claim_verified: Instant,
+    /// What has been streamed since the quota last had room.
+    overdraft_bytes: u64,
 }
 
 impl Owner {
@@ -85,6 +87,7 @@ impl Owner {
                 last_outsider: None,
                 holds: BTreeMap::new(),
                 claim_verified: Instant::now(),
+                overdraft_bytes: 0,
             }),
             volume,
             segments,

@@ -16,6 +16,9 @@ use super::session::Session;
 use crate::FilesError;
 use crate::protocol::{Facts, Failure, PERFORMS_AT_ONCE_MAX, POLL_TIME, Performed, Step};
 
+/// Roughly what an operation stores beside its data.
+const STEP_BYTES: u64 = 256;
+
 type Verdict = Result<Outcome, Refusal>;
 
 /// Stored in the same record as each operation.
@@ -114,14 +117,15 @@ impl Owner {
         }
         session.note(|now| now.streams_at_work += 1);
         let streamed = async {
-            let mut priority = Priority::Data;
-            if self.is_too_full_to_delegate() {
-                // These writes have returned already, so they may use the reserve. Few more will come.
-                priority = Priority::Upkeep;
-                if session.look(|now| now.is_delegated) {
-                    session.order(|now| now.is_delegated = false);
-                }
+            let ops = steps.len() as u64;
+            let admitted = self.admit_stream(ops, body.len() as u64 + ops * STEP_BYTES).await;
+            if self.must_not_delegate() && session.look(|now| now.is_delegated) {
+                session.order(|now| now.is_delegated = false);
             }
+            admitted?;
+            // These writes have returned already, so they may use the reserve. Few more will come.
+            let priority =
+                if self.is_disk_nearly_full() { Priority::Upkeep } else { Priority::Data };
             let mut writer = self.volume.writer(priority).await?;
             session.check()?;
             let applied = self.apply_stream(&mut writer, session, after, steps, body).await?;
@@ -201,7 +205,9 @@ impl Owner {
         };
         // An operation that cannot succeed must still use up its number.
         let refusal = match performed.await {
-            Err(FilesError::Volume(VolumeError::Log(LogError::NoSpace))) => Refusal::NoSpace,
+            Err(FilesError::Volume(
+                VolumeError::Log(LogError::NoSpace) | VolumeError::Quota(_),
+            )) => Refusal::NoSpace,
             Err(error) => match Failure::from(error.clone()) {
                 Failure::Refused(refusal) => refusal,
                 _ => return Err(error),

@@ -54,6 +54,7 @@ impl Drop for Touched<'_> {
 impl Owner {
     /// For a writer that is no mount. Poll this, and all that uses the transaction, to its end.
     pub async fn begin(&self, priority: Priority) -> Result<Transaction<'_>, FilesError> {
+        self.admit(priority).await?;
         let rival = Rival::new(self, true);
         loop {
             if let Some(holder) = self.find_alive(|record| record.is_exclusive).await? {
@@ -67,12 +68,17 @@ impl Owner {
         }
     }
 
+    async fn admit(&self, priority: Priority) -> Result<(), VolumeError> {
+        if priority == Priority::Data { self.volume.require_room().await } else { Ok(()) }
+    }
+
     /// While a session exists, no other can hold the delegation.
     pub(super) async fn begin_for<'a>(
         &'a self,
         author: &'a Session,
         priority: Priority,
     ) -> Result<Transaction<'a>, FilesError> {
+        self.admit(priority).await?;
         let (rival, writer) = (Rival::new(self, false), self.volume.writer(priority).await?);
         author.check()?;
         Ok(Transaction::new(self, Some(author), writer, rival))

@@ -53,11 +53,21 @@ impl Objects {
         bytes: Bytes,
     ) -> Answer {
         let bucket = Bucket { objects: self, target, owner };
+        match request {
+            Request::Stage(_) | Request::Release(_) => {}
+            // Parts of a request that counts once.
+            Request::Read(_) | Request::Write(_) => {
+                owner.volume().throttle(0, bytes.len() as u64).await
+            }
+            _ => owner.volume().throttle(1, bytes.len() as u64).await,
+        }
         if let Some(mirror) = owner.mirror() {
             bucket.prepare(&**mirror, &request).boxed().await?;
         }
         if request.is_repeatable() {
-            return bucket.look(request, bytes).await;
+            let (reply, body) = bucket.look(request, bytes).await?;
+            owner.volume().spend(0, body.iter().map(|part| part.len() as u64).sum());
+            return Ok((reply, body));
         }
         let reply = bucket.change(request, bytes).boxed().await;
         // A refusal too may rest on another's change that is not yet durable.

@@ -8,8 +8,10 @@ use super::upkeep::Mark;
 use crate::bodies::{Body, Payload};
 use crate::editor::Editor;
 use crate::path::Path;
-use crate::request::{AbortUpload, Configure, Content, Put, PutPart, Setting, Stage, Write};
-use crate::{Handle, ObjectError, Reply, Request, Result, Version, Versioning, history};
+use crate::request::{
+    AbortUpload, Configure, Content, Put, PutPart, Removal, Setting, Stage, Write,
+};
+use crate::{Handle, ObjectError, Reply, Request, Result, Settings, Version, Versioning, history};
 
 fn cut_short() -> ObjectError {
     ObjectError::Unavailable("a part of the upload has not arrived: try again".to_owned())
@@ -45,14 +47,31 @@ impl Bucket<'_> {
                 return self.configure(setting.clone()).await.map(Reply::Configure);
             }
             Request::Flush(_) => return Ok(Reply::Flush(())),
-            // A full disk must allow these.
-            Request::Delete(_) | Request::AbortUpload(_) | Request::Amend(_) => Priority::Upkeep,
+            Request::Delete(ask) => {
+                self.admit_markers(&ask.removals).await?;
+                Priority::Upkeep
+            }
+            // A full disk must allow these too.
+            Request::AbortUpload(_) | Request::Amend(_) => Priority::Upkeep,
             _ => Priority::Data,
         };
         let mut editor = self.edit(priority).await?;
         let reply = self.apply(&mut editor, request, bytes).await?;
         editor.tree.commit().await?;
         Ok(reply)
+    }
+
+    /// A delete marker frees nothing, and there can be any number of them.
+    async fn admit_markers(&self, removals: &[Removal]) -> Result<()> {
+        let volume = self.owner.volume();
+        if volume.room_bytes().is_none() || removals.iter().all(|it| it.name.version.is_some()) {
+            return Ok(());
+        }
+        let settings = Settings::load(&volume.view().await, self.target.volume_id).await?;
+        if settings.versioning.is_some() {
+            volume.require_room().await?;
+        }
+        Ok(())
     }
 
     async fn apply(

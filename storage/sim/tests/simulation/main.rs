@@ -11,6 +11,7 @@ mod files;
 mod formats;
 mod memory;
 mod objects;
+mod quotas;
 mod recovery;
 mod rig;
 mod seeds;

@@ -9,12 +9,12 @@ mod write;
 
 use std::sync::Arc;
 
-use coppice_device::{Allocation, BlockDevice, DeviceError, Write, check_range};
+use coppice_device::{Allocation, BLOCK_BYTES, BlockDevice, DeviceError, Write, check_range};
 
-use crate::VolumeError;
 use crate::backing::Backing;
 use crate::context::Context;
 use crate::head::Head;
+use crate::{Account, VolumeError};
 pub use annex::Annex;
 pub use edit::Edit;
 use patience::Patience;
@@ -25,11 +25,27 @@ pub use run::BlockRun;
 pub struct BlockVolume {
     context: Arc<Context>,
     backing: Backing,
+    account: Arc<Account>,
 }
 
 impl BlockVolume {
     pub(crate) fn new(context: Arc<Context>, backing: Backing) -> Self {
-        Self { context, backing }
+        Self { context, backing, account: Arc::default() }
+    }
+
+    pub(crate) fn charged_to(self, account: Arc<Account>) -> Self {
+        Self { account, ..self }
+    }
+
+    /// What its reads and writes count against.
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// Holds requests to the quota. Call it only if there is one, and boxed, to keep other futures small.
+    async fn admit(&self, ops: usize, bytes: usize, needs_room: bool) -> Result<(), DeviceError> {
+        self.account.throttle(self.context.runtime(), ops as u64, bytes as u64).await;
+        if needs_room { patiently!(self, self.context.require_room(&self.account)) } else { Ok(()) }
     }
 
     /// Why the device has stopped for good, if it has: a failed sync, or a takeover.
@@ -70,6 +86,9 @@ impl BlockDevice for BlockVolume {
 
     async fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), DeviceError> {
         let bytes = check_range(self.size_bytes(), offset, buffer.len() as u64)?;
+        if self.account.is_limited() {
+            Box::pin(self.admit(1, buffer.len(), false)).await?;
+        }
         patiently!(self, self.read_bytes(bytes.clone(), buffer))
     }
 
@@ -78,17 +97,28 @@ impl BlockDevice for BlockVolume {
         for write in writes {
             check_range(head.size_bytes(), write.offset, write.data.len() as u64)?;
         }
+        if self.account.is_limited() {
+            let bytes = writes.iter().map(|write| write.data.len()).sum();
+            Box::pin(self.admit(writes.len(), bytes, true)).await?;
+        }
         patiently!(self, self.write_batch(head, writes))
     }
 
     async fn write_zeroes(&self, offset: u64, length: u64) -> Result<(), DeviceError> {
         let head = self.writable_head()?;
         let bytes = check_range(head.size_bytes(), offset, length)?;
+        if self.account.is_limited() {
+            // Clearing a part of a block writes the rest of it.
+            Box::pin(self.admit(1, 0, !(offset | length).is_multiple_of(BLOCK_BYTES))).await?;
+        }
         patiently!(self, self.clear(head, bytes.clone()))
     }
 
     async fn flush(&self) -> Result<(), DeviceError> {
         let Backing::Head { head, .. } = &self.backing else { return Ok(()) };
+        if self.account.is_limited() {
+            Box::pin(self.admit(1, 0, false)).await?;
+        }
         patiently!(self, head.barrier())
     }
 
@@ -99,10 +129,15 @@ impl BlockDevice for BlockVolume {
         count_max: usize,
     ) -> Result<Vec<Allocation>, DeviceError> {
         let bytes = check_range(self.size_bytes(), offset, length)?;
+        if self.account.is_limited() {
+            Box::pin(self.admit(1, 0, false)).await?;
+        }
         patiently!(self, self.stretches(bytes.clone(), count_max))
     }
 
     async fn prefetch(&self, offset: u64, length: u64) -> Result<(), DeviceError> {
-        Ok(self.start_reading(check_range(self.size_bytes(), offset, length)?).await?)
+        let bytes = check_range(self.size_bytes(), offset, length)?;
+        // It is a hint, and would read faster than the rate allows.
+        if self.account.has_rate() { Ok(()) } else { Ok(self.start_reading(bytes).await?) }
     }
 }

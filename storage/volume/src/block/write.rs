@@ -152,6 +152,7 @@ impl<'a> Writer<'a> {
             let (edits, payload) = (Edits::Blocks(record.edits), &record.payload);
             // Trimming is a way out of a full disk.
             let priority = if payload.is_empty() { Priority::Upkeep } else { Priority::Data };
+            self.volume.account.note_written((payload.len() * BLOCK) as u64);
             let written = self.head.append(&mut self.turn, edits, payload, priority).await?;
             self.submitted.push(written);
         }

@@ -23,21 +23,51 @@ pub use source::{Change, Changes, Draft, Found, Lookup, Source};
 use tokio::sync::RwLock;
 pub use write::{Priority, RUN_BYTES_MAX, Writer};
 
-use crate::VolumeError;
 use crate::backing::Backing;
 use crate::context::Context;
+use crate::{Account, VolumeError};
 
 #[derive(Clone)]
 pub struct KeyedVolume {
     context: Arc<Context>,
     backing: Backing,
+    account: Arc<Account>,
     /// Held for writing while a record is applied, so that a view sees all of it or none.
     stillness: Arc<RwLock<()>>,
 }
 
 impl KeyedVolume {
-    pub(crate) fn new(context: Arc<Context>, backing: Backing) -> Self {
-        Self { context, backing, stillness: Arc::default() }
+    pub(crate) fn new(context: Arc<Context>, backing: Backing, account: Arc<Account>) -> Self {
+        Self { context, backing, account, stillness: Arc::default() }
+    }
+
+    /// Waits until the quota's rates allow a client's request. Hold no view or writer.
+    pub async fn throttle(&self, ops: u64, bytes: u64) {
+        if self.account.has_rate() {
+            Box::pin(self.account.throttle(self.context.runtime(), ops, bytes)).await;
+        }
+    }
+
+    /// Counts against the rates what cannot wait for them.
+    pub fn spend(&self, ops: u64, bytes: u64) {
+        self.account.spend(ops, bytes);
+    }
+
+    pub fn has_rate(&self) -> bool {
+        self.account.has_rate()
+    }
+
+    /// Fails if the quota has no room for a client's change. Hold no view or writer.
+    pub async fn require_room(&self) -> Result<(), VolumeError> {
+        if !self.account.is_limited() {
+            return Ok(());
+        }
+        Box::pin(self.context.require_room(&self.account)).await
+    }
+
+    /// The least that the quota leaves. `None` if it does not limit space.
+    pub fn room_bytes(&self) -> Option<u64> {
+        self.account.room_bytes()
     }
 
     pub fn is_frozen(&self) -> bool {

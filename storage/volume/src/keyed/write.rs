@@ -122,7 +122,7 @@ impl Writer<'_> {
 
     /// Returns when views see all that was staged. It is durable after the next barrier.
     pub async fn commit(&mut self) -> Result<(), VolumeError> {
-        self.staged_bytes = 0;
+        let description_bytes = std::mem::take(&mut self.staged_bytes);
         let (mut edits, mut payload) = (Vec::new(), Bytes::new());
         for change in std::mem::take(&mut self.staged).into_changes() {
             edits.push(match (in_memory(&change), &change) {
@@ -135,6 +135,7 @@ impl Writer<'_> {
             });
         }
         if !edits.is_empty() {
+            self.volume.account.note_written((description_bytes + payload.len()) as u64);
             let _moving = self.volume.stillness.write().await;
             let (edits, payload) = (Edits::Items(edits), [&payload[..]]);
             self.head.append(&mut self.turn, edits, &payload, self.priority).await?.wait().await?;

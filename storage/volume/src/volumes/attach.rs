@@ -1,5 +1,7 @@
 //! Attachments: durable claims on a volume or checkpoint by a front end.
 
+use std::sync::Arc;
+
 use coppice_catalog::Transaction;
 use coppice_log::LogError;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use super::{Locked, Volumes};
 use crate::backing::Backing;
 use crate::head::Purpose;
 use crate::tables::{ATTACHMENTS, AttachmentRecord, CLAIMS, ENDPOINTS, VolumeId};
-use crate::{BlockVolume, HostId, Kind, Reference, VolumeError, VolumeName};
+use crate::{Account, BlockVolume, HostId, Kind, Reference, VolumeError, VolumeName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
@@ -30,6 +32,7 @@ impl Attachment {
 /// A device, with what an attachment of it depends on.
 pub(super) struct Opened {
     pub backing: Backing,
+    pub account: Arc<Account>,
     /// Changes whenever the device may have lost completed writes.
     pub continuity: u64,
     /// Changes whenever the reference comes to mean a state that does not follow from the last.
@@ -52,7 +55,10 @@ impl Volumes {
         self.describe(reference).await?.kind.require(Kind::Block, reference)?;
         let (attachment, opened) =
             self.attach_kind(reference, Kind::Block, endpoint, read_only).await?;
-        Ok((attachment, BlockVolume::new(self.context.clone(), opened.backing)))
+        Ok((
+            attachment,
+            BlockVolume::new(self.context.clone(), opened.backing).charged_to(opened.account),
+        ))
     }
 
     pub(super) async fn attach_kind(
@@ -122,7 +128,7 @@ impl Volumes {
         if opened.continuity != record.continuity {
             return Err(VolumeError::WritesLost(attachment.reference.clone()));
         }
-        Ok(BlockVolume::new(self.context.clone(), opened.backing))
+        Ok(BlockVolume::new(self.context.clone(), opened.backing).charged_to(opened.account))
     }
 
     pub(super) async fn reopen(
@@ -213,6 +219,7 @@ impl Volumes {
         read_only: bool,
     ) -> Result<Opened, VolumeError> {
         let (id, not_found) = (locked.slot.id, || VolumeError::NotFound(reference.clone()));
+        let account = self.context.accounts.of_volume(self.catalog(), id).await?;
         let Some(label) = &reference.label else {
             let head = self.try_head(locked, Purpose::Serve).await?.ok_or_else(not_found)?;
             head.verify_claim().await?;
@@ -221,6 +228,7 @@ impl Volumes {
             return Ok(Opened {
                 exists: CLAIMS.require(&id, &head.claim),
                 backing: Backing::Head { head, read_only },
+                account,
                 continuity: record.continuity,
                 lineage: record.restores,
             });
@@ -233,6 +241,7 @@ impl Volumes {
         Ok(Opened {
             lineage: snapshot.id.0,
             backing: Backing::Frozen { snapshot, size_bytes },
+            account,
             continuity: 0,
             exists,
         })

@@ -1,8 +1,10 @@
 //! Checkpoint, branch and restore. Each is one transaction, whatever the volume holds.
 
+use coppice_catalog::Transaction;
 use coppice_log::LogError;
 
 use super::{Description, Volumes, describe};
+use crate::quota::{self, Addition, Quota};
 use crate::tables::{CHECKPOINTS, CLAIMS, CheckpointRecord, VOLUMES, VolumeId, VolumeRecord};
 use crate::{Label, Origin, Reference, VolumeError, VolumeName};
 
@@ -16,12 +18,19 @@ impl Volumes {
             return Err(VolumeError::ReservedLabel(label.clone()));
         }
         self.refuse_after_loss(&name.head()).await?;
+        let leave = self.context.leave_to_add(self.confinement, Addition::Checkpoint).await?;
         let created_unix_ms = self.context.runtime().unix_millis();
         let record = |state| CheckpointRecord { state, created_unix_ms };
         let insert = |id, state| {
-            CHECKPOINTS.insert(&(id, label.clone()), &record(state)).and(self.add_hold(id))
+            CHECKPOINTS
+                .insert(&(id, label.clone()), &record(state))
+                .and(self.add_hold(id))
+                .and(leave.transaction.clone())
         };
         let derived = self.derive(&name.head(), insert).await?;
+        if derived.is_none() {
+            self.context.check_leave(&leave).await?;
+        }
         let (id, state) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
         Ok(describe::of_checkpoint(id, name.at(label), &record(state)))
     }
@@ -36,8 +45,26 @@ impl Volumes {
         let record = |parent: VolumeId, state| {
             new.record(state, Some(Origin { volume_id: parent.0, reference: source.clone() }))
         };
-        let derived =
-            self.derive(source, |parent, state| new.insert(&record(parent, state))).await?;
+        let leave = self.context.leave_to_add(self.confinement, Addition::Branch(new.id)).await?;
+        let attempt = async |terms: &(dyn Fn(VolumeId) -> Transaction + Sync)| {
+            self.derive(source, |parent, state| {
+                new.insert(&record(parent, state)).and(terms(parent))
+            })
+            .await
+        };
+        // A token's branch joins its family. An admin's starts one with a copy of the quota, which is
+        // looked up only if there is one.
+        let mut derived = match self.confinement {
+            Some(_) => attempt(&|_| leave.transaction.clone()).await?,
+            None => attempt(&quota::is_unlimited).await?,
+        };
+        if derived.is_none() && self.confinement.is_none() {
+            let quota: Quota = self.quotas().quota(&source.volume).await?;
+            derived = attempt(&|_| quota::store(new.id, quota)).await?;
+        }
+        if derived.is_none() {
+            self.context.check_leave(&leave).await?;
+        }
         let (parent, state) = derived.ok_or_else(|| new.name_taken())?;
         Ok(describe::of_volume(new.id, record(parent, state)))
     }
@@ -48,6 +75,7 @@ impl Volumes {
         name: &VolumeName,
         label: &Label,
     ) -> Result<Description, VolumeError> {
+        let leave = self.context.leave_to_add(self.confinement, Addition::Checkpoint).await?;
         let (_locked, head) = self.lock_head(name).await?;
         let id = head.id;
         let (target, target_exists) = self.find_checkpoint(id, name, label).await?;
@@ -67,6 +95,7 @@ impl Volumes {
         let record = VolumeRecord { base: target.state, restores, ..old.clone() };
         let restore = target_exists
             .and(displace)
+            .and(leave.transaction.clone())
             .and(self.add_hold(id))
             .and(CHECKPOINTS.insert(&kept_key(restores), &kept))
             .and(VOLUMES.replace(&id, &old, &record))

@@ -23,7 +23,6 @@ use tokio::sync::OwnedMutexGuard;
 use crate::context::Context;
 use crate::head::{Head, Purpose, Slot};
 use crate::tables::{CHECKPOINTS, CheckpointRecord, HOLDS, NAMES, State, VolumeId};
-use crate::weak_map::WeakMap;
 use crate::{Forest, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
 pub use attach::Attachment;
 pub use describe::Description;
@@ -37,8 +36,7 @@ pub use upkeep::Unsettled;
 #[derive(Clone)]
 pub struct Volumes {
     context: Arc<Context>,
-    slots: Arc<WeakMap<VolumeId, Slot>>,
-    /// The one volume that names may lead to.
+    /// The one volume that names may lead to: that of the token which asks.
     confinement: Option<VolumeId>,
 }
 
@@ -55,7 +53,7 @@ impl Volumes {
         limits: VolumeLimits,
     ) -> Result<Self, VolumeError> {
         let context = Arc::new(Context::new(segments, hosts, limits));
-        let volumes = Self { context, slots: Arc::new(WeakMap::new()), confinement: None };
+        let volumes = Self { context, confinement: None };
         volumes.drop_temporaries(true).await?;
         Ok(volumes)
     }
@@ -76,6 +74,10 @@ impl Volumes {
         &self.context.forest
     }
 
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
     fn catalog(&self) -> &Catalog {
         self.context.catalog()
     }
@@ -87,8 +89,11 @@ impl Volumes {
     }
 
     async fn lock(&self, id: VolumeId) -> Locked {
-        let slot =
-            self.slots.get_or_insert(id, || Slot { id, head: Arc::default(), loss: None.into() });
+        let slot = self.context.slots.get_or_insert(id, || Slot {
+            id,
+            head: Arc::default(),
+            loss: None.into(),
+        });
         Locked { head: slot.head.clone().lock_owned().await, slot }
     }
 

@@ -14,7 +14,7 @@ use crate::forest::Planted;
 use crate::keyed::{ItemChanges, KeyedVolume};
 use crate::snapshot::Snapshot;
 use crate::tables::{PINS, PinId, PinRecord, SnapshotId, State};
-use crate::{BlockRun, BlockVolume, HostId, Kind, Reference, VolumeError};
+use crate::{Account, BlockRun, BlockVolume, HostId, Kind, Reference, VolumeError};
 
 /// A state that stays readable, whatever is written or deleted, until its last clone is dropped.
 #[derive(Clone)]
@@ -42,10 +42,12 @@ impl PinTicket {
 struct Pin {
     volumes: Volumes,
     id: PinId,
+    account: Arc<Account>,
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
+        self.account.forget_pin(self.id);
         let (catalog, id) = (self.volumes.catalog().clone(), self.id);
         self.volumes.clean_up(move || {
             let catalog = catalog.clone();
@@ -60,17 +62,28 @@ impl Volumes {
         &self,
         place: impl FnOnce(PinTicket) -> F,
     ) -> Result<Pinned, E> {
+        self.pin_for(Arc::default(), place).await
+    }
+
+    /// The same for a reader whose reads, and what it keeps alive, count against a quota.
+    pub async fn pin_for<E: From<VolumeError>, F: Future<Output = Result<State, E>>>(
+        &self,
+        account: Arc<Account>,
+        place: impl FnOnce(PinTicket) -> F,
+    ) -> Result<Pinned, E> {
         let id = PinId(self.catalog().new_id().await.map_err(VolumeError::from)?);
-        let pin = Arc::new(Pin { volumes: self.clone(), id });
+        let pin = Arc::new(Pin { volumes: self.clone(), id, account: account.clone() });
         let ticket = PinTicket { id, host: self.hosts().me() };
         self.catalog().commit(PINS.put(&id, &ticket.blank())).await.map_err(VolumeError::from)?;
         let state = place(ticket).await?;
+        account.note_pin(id, state.snapshot);
         let snapshot = self.context.snapshots.load(state.snapshot).await?;
         let size_bytes = state.shape.size_bytes();
         let device = BlockVolume::new(
             self.context.clone(),
             Backing::Frozen { snapshot: snapshot.clone(), size_bytes },
-        );
+        )
+        .charged_to(account);
         Ok(Pinned { kind: state.shape.kind(), device, snapshot, pin })
     }
 
@@ -95,7 +108,7 @@ impl Pinned {
     /// Readable while this pin lasts.
     pub fn keyed(&self) -> KeyedVolume {
         let backing = Backing::Frozen { snapshot: self.snapshot.clone(), size_bytes: 0 };
-        KeyedVolume::new(self.pin.volumes.context.clone(), backing)
+        KeyedVolume::new(self.pin.volumes.context.clone(), backing, self.pin.account.clone())
     }
 
     /// Valid while both pins last.

@@ -47,7 +47,11 @@ impl Volumes {
             // From here on it is the mounts that know whether anything is missing.
             *self.lock(self.resolve(&reference.volume).await?).await.slot.loss.lock() = None;
         }
-        let volume = KeyedVolume::new(self.context.clone(), opened.backing);
+        let volume = KeyedVolume::new(self.context.clone(), opened.backing, opened.account);
+        if reference.label.is_none() {
+            // A count, so that a mount can be trusted to run ahead at once. A write meets any failure again.
+            _ = volume.require_room().await;
+        }
         Ok(Served {
             attachment,
             volume,

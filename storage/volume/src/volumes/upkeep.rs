@@ -94,12 +94,13 @@ impl Volumes {
                 }
             }
         };
-        tokio::join!(biased; self.context.clone().fold_in_background(), leftovers);
+        let context = &self.context;
+        tokio::join!(biased; context.clone().fold_in_background(), leftovers, context.keep_accounts());
     }
 
     /// Stops every head here whose volume another host has taken.
     pub async fn verify_claims(&self) -> Result<(), VolumeError> {
-        for slot in self.slots.values() {
+        for slot in self.context.slots.values() {
             // A command that holds the lock finds out by itself.
             let Some(head) = slot.head.try_lock().ok().and_then(|head| head.upgrade()) else {
                 continue;

@@ -2,6 +2,7 @@
 
 mod fencing;
 mod lateness;
+mod quotas;
 mod reading;
 mod repair;
 mod speed;

@@ -3,6 +3,7 @@
 mod coherence;
 mod distrust;
 mod limits;
+mod quotas;
 
 use std::io;
 use std::sync::Arc;
