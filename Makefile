@@ -22,11 +22,14 @@ S3_CLIENTS_PREFIX := $(CACHE)/s3-clients
 EMULATORS_PREFIX := $(CACHE)/emulators
 export PATH := $(S3_CLIENTS_PREFIX)/links:$(EMULATORS_PREFIX)/links:$(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
 
-.PHONY: build test lint bench soak s3s-e2e demo cluster setup setup-build setup-s3-clients
+.PHONY: build deb test lint bench soak s3s-e2e demo cluster setup setup-build setup-s3-clients
 .NOTPARALLEL:
 
 build: setup-build
 	cargo build --release --locked
+
+deb: build
+	target=$${CARGO_TARGET_DIR:-target}; scripts/deb "$$target/release/coppice" "$$target/debian"
 
 test: setup
 	cargo test --release --locked --workspace

@@ -1,11 +1,12 @@
 //! What hosts, nodes and mounts have in common.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use serde_json::{Map, Value};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -16,11 +17,45 @@ use crate::socket::BindError;
 
 const EXIT_TIME_MAX: Duration = Duration::from_secs(30);
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct LogOptions {
     /// How much to log: off, error, warn, info, debug or trace
     #[arg(long = "log", env = "COPPICE_LOG", value_name = "LEVEL", default_value = "info")]
-    pub level: LevelFilter,
+    level: LevelFilter,
+    /// The form of each line of the log
+    #[arg(
+        long,
+        env = "COPPICE_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogOptions {
+    pub const WARNINGS: Self = Self { level: LevelFilter::WARN, log_format: LogFormat::Text };
+
+    fn start_logging(self) {
+        let audit = if self.level == LevelFilter::OFF { self.level } else { LevelFilter::INFO };
+        let filter = Targets::new().with_default(self.level);
+        // s3s logs each refused request as an error, and signatures at the lower levels.
+        let filter = filter.with_target("audit", audit).with_target("s3s", LevelFilter::OFF);
+        // Reporting a failed log write would panic when standard error is closed or its disk is full.
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +91,10 @@ pub enum ServeError {
     IncompleteCluster,
     #[error("--etcd-user needs a password: give --etcd-password-file or set COPPICE_ETCD_PASSWORD")]
     NoPassword,
+    #[error(
+        "{0} holds no token of at least {1} printable characters: `openssl rand -hex 32` makes one"
+    )]
+    MonitorToken(PathBuf, usize),
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, io::Error),
     #[error("cannot run: {0}")]
@@ -64,14 +103,10 @@ pub enum ServeError {
 
 /// Sets the process up, and runs `life` to its end.
 pub fn run<E: From<io::Error>>(
-    log_level: LevelFilter,
+    log: LogOptions,
     life: impl Future<Output = Result<(), E>>,
 ) -> Result<(), E> {
-    let logger = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(log_level);
-    // Reporting a failed log write would panic when standard error is closed or its disk is full.
-    let logger = logger.log_internal_errors(false).finish();
-    // s3s logs each refused request as an error, and signatures at the lower levels.
-    logger.with(Targets::new().with_default(log_level).with_target("s3s", LevelFilter::OFF)).init();
+    log.start_logging();
     // Every attachment, connection and open segment takes a descriptor.
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
@@ -109,4 +144,19 @@ pub fn announce(places: &[(&str, String)], json: bool) {
     if let Err(error) = writeln!(io::stdout(), "{line}") {
         tracing::warn!(%error, "cannot write to standard output");
     }
+    tell_service_manager(NotifyState::Ready);
+}
+
+/// Does nothing unless systemd asks to be told.
+pub fn tell_service_manager(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!(%error, "cannot reach the service manager at NOTIFY_SOCKET");
+    }
+}
+
+/// A file of one line, without what editors put around that.
+pub fn read_secret(path: &Path) -> Result<String, ServeError> {
+    let text = std::fs::read_to_string(path);
+    let text = text.map_err(|error| ServeError::Read(path.to_owned(), error))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -5,9 +5,11 @@ mod api;
 mod bucket;
 mod cli;
 mod cluster;
+mod config;
 mod daemon;
 mod host;
 mod limits;
+mod monitor;
 mod mount;
 mod server;
 mod signals;
@@ -17,10 +19,12 @@ mod vm;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use crate::cli::{Arguments, CliError};
 
 fn main() -> ExitCode {
-    match cli::run(cli::Arguments::parse()) {
+    match run() {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.is_closed_output() => ExitCode::SUCCESS,
@@ -30,4 +34,9 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn run() -> Result<ExitCode, CliError> {
+    let words = config::expand(Arguments::command, std::env::args_os().collect())?;
+    cli::run(Arguments::parse_from(words))
 }

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 
 use crate::api::{ApiError, Code, Reference};
 use crate::host::{Host, Lease};
+use crate::monitor::Metered;
 
 pub async fn serve_nbd(
     host: Host,
@@ -81,7 +82,7 @@ impl Opened {
                 () = self.disk.detached() => {}
             }
         };
-        let device = Arc::new(self.disk.device().clone());
+        let device = Metered::new("nbd-tcp", Arc::new(self.disk.device().clone()));
         let buffers = host.engine().buffers().for_tenant(self.grant.tenant());
         ready.serve(&self.reference.to_string(), device, buffers, stop).await
     }

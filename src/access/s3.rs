@@ -41,7 +41,12 @@ impl S3 {
     ) -> io::Result<()> {
         let service = service_fn(|request: Request<Incoming>| {
             let (gateway, visitor) = (self.gateway.clone(), visitor.clone());
-            async move { Ok::<_, Infallible>(gateway.answer(request.map(Body::from), visitor).await) }
+            async move {
+                let end = crate::monitor::measure_s3(&request);
+                let response = gateway.answer(request.map(Body::from), visitor).await;
+                end(&response);
+                Ok::<_, Infallible>(response)
+            }
         });
         let connection =
             builder().max_headers(HEADERS_MAX).serve_connection(TokioIo::new(&mut stream), service);

@@ -16,7 +16,7 @@ use crate::daemon::ServeError;
 
 #[derive(Args)]
 pub struct TlsOptions {
-    /// The certificate chain to show to users [default: host.crt in the secrets]
+    /// The certificate chain to show to users and scrapers [default: host.crt or node.crt in the secrets]
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The key of that certificate
@@ -39,6 +39,13 @@ impl Certificates {
             None => for_hosts.clone(),
         };
         Ok(Self { for_hosts, for_users })
+    }
+
+    /// For a node's `--monitor`, whose callers bring no certificate.
+    pub fn of_node(options: &TlsOptions, secrets: &Path) -> Result<Self, ServeError> {
+        let given = options.tls_cert.clone().zip(options.tls_key.clone());
+        let (chain, key) = given.unwrap_or((secrets.join("node.crt"), secrets.join("node.key")));
+        Ok(Self { for_hosts: None, for_users: Some(load_own(&chain, &key)?) })
     }
 
     pub fn choose(&self, hello: &ClientHello<'_>) -> Option<Arc<ServerConfig>> {

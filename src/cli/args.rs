@@ -40,6 +40,8 @@ pub enum Command {
     Unmount(crate::mount::UnmountOptions),
     /// Print the OpenAPI document of the HTTP API
     Openapi,
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Serve a mount of a sandbox; the host runs this
     #[command(hide = true)]
     ServeGuestMount(crate::mount::GuestOptions),

@@ -17,6 +17,8 @@ pub enum CliError {
     #[error(transparent)]
     Serve(#[from] ServeError),
     #[error(transparent)]
+    Config(#[from] crate::config::ConfigError),
+    #[error(transparent)]
     Mount(#[from] crate::mount::MountCommandError),
     #[error(transparent)]
     Image(#[from] coppice_image::Error),

@@ -1,6 +1,7 @@
 //! The command line: it turns arguments into API calls, and replies into text.
 
 mod args;
+mod completions;
 mod diff;
 mod drives;
 mod error;
@@ -28,12 +29,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
     let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory);
     match arguments.command {
         Command::Serve(options) => {
-            daemon::run(options.log.level, host::serve(&directory?, &options, arguments.json))?;
+            daemon::run(options.log, host::serve(&directory?, &options, arguments.json))?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Node(options) => {
             let node = cluster::run_node(directory?, &options, arguments.json);
-            daemon::run(options.log.level, node)?;
+            daemon::run(options.log, node)?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Cluster(command) => {
@@ -46,11 +47,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
         }
         Command::ServeGuestMount(options) => {
             let life = mount::serve_guest(address(directory, is_directory_typed)?, options);
-            daemon::run(tracing::level_filters::LevelFilter::WARN, life)?;
+            daemon::run(daemon::LogOptions::WARNINGS, life)?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Unmount(options) => {
             mount::unmount(&options, &mut Output::new(arguments.json))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Completions { shell } => {
+            completions::print(shell, &mut Output::new(arguments.json))?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Openapi => {

@@ -59,9 +59,7 @@ impl EtcdOptions {
         let Some(path) = &self.etcd_password_file else {
             return std::env::var(PASSWORD_VARIABLE).map_err(|_| ServeError::NoPassword);
         };
-        let text = std::fs::read_to_string(path);
-        let text = text.map_err(|error| ServeError::Read(path.clone(), error))?;
-        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+        crate::daemon::read_secret(path)
     }
 }
 

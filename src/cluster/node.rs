@@ -9,10 +9,14 @@ use coppice_network::Role;
 use coppice_tls::{NodeServer, Secrets};
 
 use super::{CATALOG, EtcdOptions};
+use crate::access::{Certificates, TlsOptions};
+use crate::config;
 use crate::daemon::{self, LogOptions, ServeError};
+use crate::monitor::{MeteredNode, MonitorOptions, NodeSubject};
 use crate::signals::StopSignals;
 
 #[derive(Args)]
+#[command(arg = config::argument(), after_help = config::HELP)]
 #[command(mut_arg("endpoints", |etcd| etcd.required(true)))]
 pub struct NodeOptions {
     /// The nodes of one zone may fail together
@@ -28,6 +32,10 @@ pub struct NodeOptions {
     #[arg(long, value_name = "DIR")]
     secrets: PathBuf,
     #[command(flatten)]
+    monitor: MonitorOptions,
+    #[command(flatten)]
+    tls: TlsOptions,
+    #[command(flatten)]
     pub log: LogOptions,
     #[command(flatten)]
     etcd: EtcdOptions,
@@ -41,17 +49,24 @@ pub async fn run_node(
 ) -> Result<(), ServeError> {
     let mut signals = StopSignals::listen()?;
     let secrets = Secrets::load(&options.secrets, Role::Node)?;
+    let certificates = Certificates::of_node(&options.tls, &options.secrets)?;
+    let monitor = options.monitor.start(&certificates).await?;
     // First: registering at an address retires the node that had it, which must not be running.
     let listener = super::bind(&options.listen).await?;
     let bound = listener.local_addr()?;
     let address = super::advertised(bound, options.advertise.as_deref())?;
     let catalog = Arc::new(options.etcd.connect().await?.store(CATALOG));
     let node = StorageNode::open(&directory, catalog, options.zone.trim(), &address).await?;
-    let server = NodeServer::start(listener, &secrets, node.service.clone());
+    let server = NodeServer::start(listener, &secrets, Arc::new(MeteredNode(node.service.clone())));
+    monitor.note_started(NodeSubject(directory));
     tracing::info!(id = node.id, zone = options.zone, address, "registered");
-    daemon::announce(&[("listen", bound.to_string())], json);
+    daemon::announce(
+        &Vec::from_iter([("listen", bound.to_string())].into_iter().chain(monitor.place())),
+        json,
+    );
 
     signals.next().await;
+    monitor.note_stopping();
     server.stop().await;
     tracing::info!("stopped");
     Ok(())

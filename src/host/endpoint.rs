@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::{self, ApiError, AttachmentState, Code, Protocol, Reference};
+use crate::monitor::Metered;
 use crate::socket::{self, Bound};
 
 /// The catalog keeps it as `PROTOCOL:PATH`. On TCP, `VOLUME/TOKEN-ID` stands for the path.
@@ -107,7 +108,7 @@ pub struct FrontEnd {
 enum Server {
     Nbd(coppice_nbd::Server),
     VhostUser(coppice_vhost_user::Server),
-    File(coppice_disk_file::Server<BootDisk>),
+    File(coppice_disk_file::Server<Metered<BootDisk>>),
     Tcp(TcpClients),
 }
 
@@ -128,18 +129,24 @@ impl FrontEnd {
         let disk = Arc::new(BootDisk::new(volume.clone()));
         // Requests that a rate holds back keep their buffers.
         let buffers = engine.buffers().for_tenant(Some(volume.account().founder()));
-        let (name, device) = (reference.to_string(), disk.clone());
+        let (name, device) = (reference.to_string(), |kind| Metered::new(kind, disk.clone()));
         let (socket, server) = match place {
             Place::Nbd((listener, socket)) => {
-                let server = coppice_nbd::Server::start(listener, &name, device, buffers);
+                let server = coppice_nbd::Server::start(listener, &name, device("nbd"), buffers);
                 (Some(socket), server.map(Server::Nbd))
             }
             Place::VhostUser((listener, socket)) => {
-                let server = coppice_vhost_user::Server::start(listener, &name, device, buffers);
+                let server = coppice_vhost_user::Server::start(
+                    listener,
+                    &name,
+                    device("vhost-user"),
+                    buffers,
+                );
                 (Some(socket), server.map(Server::VhostUser))
             }
             Place::File(path) => {
-                let server = coppice_disk_file::Server::start(&path, &name, device, buffers)?;
+                let server =
+                    coppice_disk_file::Server::start(&path, &name, device("file"), buffers)?;
                 (None, Ok(Server::File(server)))
             }
             Place::Tcp => return Ok(Self::for_tcp(volume)),

@@ -1,5 +1,6 @@
 //! The TCP ports: `--listen`, which other hosts and users share, `--nbd` and `--s3`.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use rustix::net::sockopt;
 use rustls::server::Acceptor;
 use tokio::io::BufReader;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -22,6 +24,7 @@ use crate::cluster;
 use crate::daemon::ServeError;
 
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(5);
+const BRIEF_CONNECTIONS_MAX: usize = 256;
 /// Accepting fails while descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A peer that has vanished is dropped after this much silence and as many probes, this far apart.
@@ -144,6 +147,38 @@ impl Listener {
         host.stopping().run_until_cancelled(self.keep_accepting(&host, serve)).await;
     }
 
+    /// For connections that need no longer than a handshake. The oldest makes room for a new one, so
+    /// that idle clients cannot keep a probe out.
+    pub async fn serve_briefly<F: Future<Output = io::Result<()>> + Send>(
+        self,
+        serve: impl Fn(Opened) -> F + Clone + Send + 'static,
+    ) {
+        let (allows_plain, mut visits) = (is_loopback(self.address), VecDeque::new());
+        loop {
+            let (socket, _) = self.accept().await;
+            visits.retain(|visit: &JoinHandle<_>| !visit.is_finished());
+            if visits.len() >= BRIEF_CONNECTIONS_MAX {
+                visits.pop_front().inspect(|oldest| oldest.abort());
+            }
+            let (serve, certificates) = (serve.clone(), self.certificates.clone());
+            let visit = async move {
+                let opened = open(socket, certificates, allows_plain).await?;
+                serve(opened).await
+            };
+            visits.push_back(tokio::spawn(timeout(HANDSHAKE_TIME_MAX, visit)));
+        }
+    }
+
+    async fn accept(&self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+            }
+            sleep(ACCEPT_PAUSE).await;
+        }
+    }
+
     async fn keep_accepting<F: Future<Output = io::Result<()>> + Send + 'static>(
         &self,
         host: &Host,
@@ -151,21 +186,14 @@ impl Listener {
     ) {
         let lobby = Lobby::new(host.tokens().clone(), host.engine().quotas());
         loop {
-            match self.socket.accept().await {
-                Ok((socket, peer)) => {
-                    let visitor = lobby.enter(peer.ip()).await;
-                    let served = tune(&socket).map(|()| serve(socket, visitor));
-                    host.tasks().spawn(async move {
-                        if let Err(error) = async { served?.await }.await {
-                            tracing::debug!(%peer, %error, "a connection failed");
-                        }
-                    });
+            let (socket, peer) = self.accept().await;
+            let visitor = lobby.enter(peer.ip()).await;
+            let served = tune(&socket).map(|()| serve(socket, visitor));
+            host.tasks().spawn(async move {
+                if let Err(error) = async { served?.await }.await {
+                    tracing::debug!(%peer, %error, "a connection failed");
                 }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            }
+            });
         }
     }
 }
@@ -178,7 +206,7 @@ fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)
 }
 
-enum Opened {
+pub enum Opened {
     Tls(Box<TlsStream<BufReader<TcpStream>>>),
     Plain(TcpStream),
     /// In plain text, where that is not allowed.

@@ -15,6 +15,7 @@ pub use attachments::Lease;
 use coppice_access::Tokens;
 use coppice_engine::Engine;
 use coppice_runtime::Budget;
+pub use listener::{Listener, Opened};
 pub use options::ServeOptions;
 pub use serve::{REPLY_TIME_MAX, serve};
 use tokio::sync::Semaphore;

@@ -14,9 +14,12 @@ use coppice_tls::{Client, PoolLimits, Secrets};
 use crate::access::TlsOptions;
 use crate::cli::size;
 use crate::cluster::{self, CATALOG, EtcdOptions, PRESENCE};
+use crate::config;
 use crate::daemon::{LogOptions, ServeError};
+use crate::monitor::MonitorOptions;
 
 #[derive(Args)]
+#[command(arg = config::argument(), after_help = config::HELP)]
 #[command(mut_arg("endpoints", |etcd| etcd.requires("listen").requires("secrets")))]
 pub struct ServeOptions {
     /// The budget for caches and queues
@@ -53,6 +56,8 @@ pub struct ServeOptions {
     /// The directory with ca.crt, host.crt and host.key from `coppice cluster init`
     #[arg(long, value_name = "DIR")]
     pub secrets: Option<PathBuf>,
+    #[command(flatten)]
+    pub monitor: MonitorOptions,
     #[command(flatten)]
     pub tls: TlsOptions,
     #[command(flatten)]

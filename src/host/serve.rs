@@ -10,6 +10,7 @@ use super::{Host, ServeOptions};
 use crate::access::{Certificates, Door};
 use crate::api;
 use crate::daemon::{self, ServeError};
+use crate::monitor::{HostSubject, Monitor};
 use crate::signals::StopSignals;
 use crate::socket::{self, Bound};
 
@@ -22,6 +23,7 @@ const HANDLER_TIME_MAX: Duration = Duration::from_secs(30);
 pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Result<(), ServeError> {
     let mut signals = StopSignals::listen()?;
     let certificates = Certificates::load(&options.tls, options.secrets.as_deref())?;
+    let monitor = options.monitor.start(&certificates).await?;
     let listener = Listener::bind(options.listen.as_deref(), &certificates).await?;
     let nbd = Listener::bind(options.nbd.as_deref(), &certificates).await?;
     let s3 = Listener::bind(options.s3.as_deref(), &certificates).await?;
@@ -32,12 +34,16 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
     engine.connect_buckets(std::sync::Arc::new(clients));
     let served = async {
         let host = Host::open(engine.clone(), directory.canonicalize()?).await?;
-        let served = answer_requests(&host, [listener, nbd, s3], options, &mut signals, json).await;
+        let served =
+            answer_requests(&host, [listener, nbd, s3], &monitor, options, &mut signals, json)
+                .await;
         host.0.attachments.stop().await;
         served
     };
     let served = served.await;
-    engine.shutdown().await?;
+    let ended = engine.shutdown().await;
+    monitor.note_stopped();
+    ended?;
     tracing::info!("stopped");
     served
 }
@@ -45,6 +51,7 @@ pub async fn serve(directory: &Path, options: &ServeOptions, json: bool) -> Resu
 async fn answer_requests(
     host: &Host,
     [tcp, nbd, s3]: [Option<Listener>; 3],
+    monitor: &Monitor,
     options: &ServeOptions,
     signals: &mut StopSignals,
     json: bool,
@@ -69,16 +76,18 @@ async fn answer_requests(
         places.push(("nbd", nbd.address().to_string()));
         host.tasks().spawn(nbd.serve_nbd(host.clone()));
     }
+    places.extend(monitor.place());
     if let Some(s3) = s3 {
         places.push(("s3", s3.address().to_string()));
         host.tasks().spawn(s3.serve_s3(host.clone(), options.gateway()));
     }
     // A host with no gateway of its own still owns buckets.
     let upkeep = tokio::spawn(host.engine().objects().clone().run());
+    monitor.note_started(HostSubject::new(host.engine().clone(), host.directory().into()));
     daemon::announce(&places, json);
 
     signals.next().await;
-    tracing::info!("stopping");
+    monitor.note_stopping();
     drop(socket);
     upkeep.abort();
     host.stopping().cancel();

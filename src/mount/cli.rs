@@ -95,7 +95,7 @@ pub struct UnmountOptions {
 
 pub fn mount(address: Address, options: MountOptions, json: bool) -> Result<(), CliError> {
     if options.foreground || options.detached {
-        return Ok(daemon::run(options.log.level, process::serve(address, options, json))?);
+        return Ok(daemon::run(options.log, process::serve(address, options, json))?);
     }
     // It closes its pipes when the mount answers, or when it fails.
     let start = || {

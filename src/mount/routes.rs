@@ -141,7 +141,9 @@ impl Connection {
             self.replies.reserve(reply_bytes).await,
             self.reply_buffers.reserve(reply_bytes).await,
         );
+        let end = crate::monitor::measure_mount(&call.ask, body.len());
         let mut reply = engine.call_files(&self.target, self.may_write, call, body).await;
+        end(&reply);
         if is_watch {
             // Where the mount can turn if this host goes.
             reply.body = vec![engine.other_hosts().join(" ").into()];

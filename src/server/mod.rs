@@ -58,7 +58,8 @@ pub fn router(host: Host, door: Door) -> Router {
         any(async move || ApiError::new(code, message)).layer(guard(rule))
     };
     let add = |router: Router<Host>, Route { rule, handler, .. }| {
-        router.route(rule.path, handler.route_layer(guard(rule)))
+        let measure = middleware::from_fn_with_state(rule.name, crate::monitor::measure_api);
+        router.route(rule.path, handler.route_layer(guard(rule)).route_layer(measure))
     };
     let wrong_method = refusal(Code::Invalid, "this route does not take that method");
     routes()

@@ -49,17 +49,21 @@ impl Cluster {
     fn with_three_zones(is_proxied: bool) -> Self {
         let mut cluster = Self::empty();
         for zone in ["a", "b", "c"] {
-            cluster.start_node(zone, is_proxied);
+            cluster.start_node(zone, is_proxied, &[]);
         }
         cluster
     }
 
     /// Returns its index in `nodes`.
     pub fn add_node(&mut self, zone: &str) -> usize {
-        self.start_node(zone, false)
+        self.add_node_with(zone, &[])
     }
 
-    fn start_node(&mut self, zone: &str, is_proxied: bool) -> usize {
+    pub fn add_node_with(&mut self, zone: &str, more_arguments: &[&str]) -> usize {
+        self.start_node(zone, false, more_arguments)
+    }
+
+    fn start_node(&mut self, zone: &str, is_proxied: bool, more_arguments: &[&str]) -> usize {
         let directory = self.scratch.path().join(format!("node-{}", self.nodes.len()));
         fs::create_dir_all(directory.join("secrets")).unwrap();
         for name in ["ca.crt", "node.crt", "node.key"] {
@@ -70,7 +74,7 @@ impl Cluster {
         let address = proxy.as_ref().map_or(listen, Proxy::address);
         let mut command = Command::new(BINARY);
         command.current_dir(&directory).args(["node", "--data=data", "--secrets=secrets"]);
-        command.args(["--zone", zone, "--etcd", &self.etcd.url()]);
+        command.args(["--zone", zone, "--etcd", &self.etcd.url()]).args(more_arguments);
         command.args(["--listen", &listen.to_string(), "--advertise", &address.to_string()]);
         let process = Process::spawn(command, directory.join("log")).unwrap();
         let mut node = Node { process, proxy, address, directory };

@@ -12,6 +12,7 @@ use coppice_runtime::{Budget, Runtime};
 use coppice_volume::quota::Quotas;
 use coppice_volume::tables::VolumeId;
 use coppice_volume::{Hosts, SoleHost, Volumes};
+use futures::FutureExt;
 use tokio::task::JoinHandle;
 
 use crate::cluster::Cluster;
@@ -36,7 +37,8 @@ pub(crate) struct Shared {
     master_key: MasterKey,
     buffers: Budget,
     pub mount_buffers: Budget,
-    background: Vec<JoinHandle<()>>,
+    /// None of them ends by itself.
+    pub background: Vec<JoinHandle<()>>,
     pub directory_lock: OnceLock<File>,
 }
 
@@ -73,7 +75,7 @@ impl Engine {
         let objects =
             Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
         let mut background = vec![
-            runtime.spawn(files.clone().resume()),
+            runtime.spawn(files.clone().resume().then(|()| std::future::pending())),
             runtime.spawn(volumes.clone().run()),
             runtime.spawn(reclaimer.clone().run()),
         ];

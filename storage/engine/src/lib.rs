@@ -11,11 +11,13 @@ mod installation;
 mod limits;
 mod objects;
 mod parts;
+mod vitals;
 
 pub use cluster::{FrontEnds, HostStatus, Status};
 pub use coppice_files::{FilesError, Mount, Target};
 pub use coppice_reclaim::{FsckReport, GcReport, Problem, Usage};
 pub use coppice_replica::NodeStatus;
+pub use coppice_replica::protocol as node_protocol;
 pub use coppice_volume::{Annex, quota};
 pub use coppice_volume::{
     Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Kind, Label,
@@ -28,3 +30,4 @@ pub use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub use limits::Limits;
 pub use parts::{ClusterParts, Parts, Storage};
+pub use vitals::{Vitals, WriteBack};

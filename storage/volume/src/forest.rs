@@ -67,6 +67,10 @@ impl Forest {
         Self { items: blocks.for_kind(), blocks }
     }
 
+    pub fn cache_reading(&self) -> coppice_runtime::CacheReading {
+        self.blocks.cache_reading()
+    }
+
     pub async fn below(&self, tree: &Tree) -> Result<Below, TreeError> {
         match tree {
             Tree::Blocks(subtree) => below(&self.blocks, subtree, Tree::Blocks).await,

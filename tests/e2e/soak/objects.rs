@@ -30,7 +30,7 @@ enum Way {
 pub fn work_on_mounts(mut worker: Worker) {
     worker.insist(&["create", worker.name, "--files"], EXISTS);
     for host in 0..2 {
-        let name = format!("{}.{host}", worker.name);
+        let name = format!("{}-{host}", worker.name);
         let mut command = worker.world.command(host, &["mount", worker.name, "--memory=32M"]);
         let mount = Mount::start(&mut command, worker.world.path(&name));
         worker.world.mounts.lock().insert(name, mount);
@@ -107,7 +107,7 @@ impl Way {
         let Worker { name, world, .. } = worker;
         match self {
             Self::Gateway => get(&world.gateways[host], &format!("{name}/{index}")),
-            Self::Mount => match fs::read(world.path(&format!("{name}.{host}/{index}"))) {
+            Self::Mount => match fs::read(world.path(&format!("{name}-{host}/{index}"))) {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
                 found => Ok(Some(found.expect("a mount waits for its host"))),
             },
@@ -125,7 +125,7 @@ impl Way {
                 status => bail!("{request}: {status} {}", reply.escape_ascii()),
             };
         }
-        let root = world.path(&format!("{name}.{host}"));
+        let root = world.path(&format!("{name}-{host}"));
         let (draft, path) = (root.join("draft"), root.join(index.to_string()));
         match data {
             Some(data) => fs::write(&draft, data).and_then(|()| fs::rename(draft, path)).unwrap(),

@@ -82,7 +82,7 @@ fn node(site: &Site) -> u32 {
 }
 
 fn mount(site: &Site) -> u32 {
-    site.world.mounts.lock()["files.0"].pid()
+    site.world.mounts.lock()["files-0"].pid()
 }
 
 /// Without the program's own pages, which come and go with the machine's load.

@@ -133,6 +133,11 @@ impl Presence {
         Ok(())
     }
 
+    /// Whether the catalog has answered lately.
+    pub fn is_in_touch(&self) -> bool {
+        self.view.lock().looked_at.elapsed() < SILENCE_MAX
+    }
+
     /// The oldest host that is alive.
     pub fn leader(&self) -> HostId {
         self.view.lock().alive().next().map_or(self.me, |oldest| oldest.min(self.me))
