@@ -2,7 +2,8 @@
 
 use super::{Attachment, Volumes};
 use crate::keyed::KeyedVolume;
-use crate::{Kind, Reference, VolumeError};
+use crate::tables::CLAIMS;
+use crate::{Kind, Reference, VolumeError, VolumeName};
 
 const ENDPOINT_PREFIX: &str = "files:";
 
@@ -33,7 +34,10 @@ impl Volumes {
             if attachment.reference == *reference && attachment.host == self.hosts().me() {
                 own = Some(attachment);
             } else if attachment.reference == *reference && reference.label.is_none() {
-                self.context.require_gone(attachment.host).await?;
+                if let Err(error) = self.context.require_gone(attachment.host).await {
+                    self.yield_claim(&reference.volume).await?;
+                    return Err(error);
+                }
             }
         }
         let (attachment, opened) = match own {
@@ -59,5 +63,15 @@ impl Volumes {
             lineage: opened.lineage,
             bucket_source,
         })
+    }
+
+    /// A takeover that failed half-way leaves the claim here, and the attachment with a host that may
+    /// have come back. Each would name the other as the owner for ever.
+    async fn yield_claim(&self, name: &VolumeName) -> Result<(), VolumeError> {
+        let claim = self.catalog().get(&CLAIMS, &self.resolve(name).await?).await?;
+        if claim.is_some_and(|claim| claim.owner == Some(self.hosts().me())) {
+            self.release(name).await?;
+        }
+        Ok(())
     }
 }

@@ -69,3 +69,29 @@ fn a_pin_that_lands_after_it_was_given_up_holds_nothing() {
         assert_eq!(cluster.catalog_rows().list(&PINS).await.unwrap(), []);
     });
 }
+
+#[test]
+fn a_takeover_of_files_that_fails_half_way_leaves_the_volume_an_owner() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let hosts = [cluster.host(0), cluster.host(1)];
+        hosts[0].engine.create_files(&named("files")).await.unwrap();
+        let target = hosts[0].engine.target(&named("files")).await.unwrap();
+        let _kept_open = on(&hosts[0], hosts[0].engine.open_files(&target)).await.unwrap();
+        let estranged = super::estrange(&cluster, 0).await;
+        let _lost = cluster.network.trap_commit("attachment/");
+        let takeover = async { hosts[1].engine.open_files(&target).await.is_ok() };
+        let return_in_time = async {
+            wait(1).await;
+            drop(estranged);
+        };
+        assert!(!futures::future::join(on(&hosts[1], takeover), return_in_time).await.0);
+        wait(10).await;
+        let mut opened = Vec::new();
+        for host in [&hosts[1], &hosts[0]] {
+            opened.push(on(host, host.engine.open_files(&target)).await.is_ok());
+            wait(2).await;
+        }
+        assert_eq!(opened, [false, true]);
+    });
+}
