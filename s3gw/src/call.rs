@@ -17,6 +17,7 @@ use crate::address::{self, Address};
 use crate::error::{denied, of_access, of_engine, of_object};
 use crate::gateway::Context;
 use crate::text::{self, Headers};
+use crate::xml::OWNER;
 use crate::{Response, Result, upload, xml};
 
 /// How often a long transfer looks whether its token has been revoked.
@@ -62,9 +63,7 @@ impl Call {
         if right == Right::Change && reference.label.is_some() {
             return Err(of_object(ObjectError::ReadOnly));
         }
-        if self.headers.text("x-amz-expected-bucket-owner").is_some_and(|id| id != xml::OWNER) {
-            return Err(denied(format!("every bucket's owner is `{}`", xml::OWNER)));
-        }
+        require_owner(self.headers.text("x-amz-expected-bucket-owner"))?;
         // The id decides which volume is opened, even if the name has passed to another.
         let target = match self.grant.volume_id().filter(|_| reference.label.is_none()) {
             Some(volume_id) => Target { reference, volume_id },
@@ -130,6 +129,13 @@ impl Bucket {
             self.confirmed = Instant::now();
         }
         Ok(())
+    }
+}
+
+pub fn require_owner(id: Option<&str>) -> Result<()> {
+    match id {
+        None | Some(OWNER) => Ok(()),
+        Some(_) => Err(denied(format!("every bucket's owner is `{OWNER}`"))),
     }
 }
 

@@ -20,13 +20,31 @@ pub const CONTENT_HEADERS: [&str; 6] = [
     "expires",
 ];
 pub const METADATA_PREFIX: &str = "x-amz-meta-";
+pub const REDIRECT: &str = "x-amz-website-redirect-location";
 const METADATA_BYTES_MAX: usize = 2048;
 const HEADER_BYTES_MAX: usize = 8192;
 const OTHER_STORAGE_CLASSES: &str = "REDUCED_REDUNDANCY STANDARD_IA ONEZONE_IA INTELLIGENT_TIERING \
     GLACIER DEEP_ARCHIVE OUTPOSTS GLACIER_IR SNOW EXPRESS_ONEZONE";
 
+/// A request that names two kinds of encryption is wrong, whichever are implemented.
+fn refuse_mixed_encryption(headers: &HeaderMap) -> Result<()> {
+    let kind = headers.text("x-amz-server-side-encryption");
+    if kind.is_some() && headers.contains_key("x-amz-server-side-encryption-customer-algorithm") {
+        return Err(invalid_argument(
+            "a customer's key does not go with x-amz-server-side-encryption",
+        ));
+    }
+    if headers.contains_key("x-amz-server-side-encryption-aws-kms-key-id")
+        && !kind.is_some_and(|kind| kind.starts_with("aws:kms"))
+    {
+        return Err(invalid_argument("a KMS key needs x-amz-server-side-encryption: aws:kms"));
+    }
+    Ok(())
+}
+
 /// Refuses each header that asks for something which would not be done.
 pub fn refuse_unsupported(headers: &HeaderMap) -> Result<()> {
+    refuse_mixed_encryption(headers)?;
     for (name, value) in headers {
         let Some(suffix) = name.as_str().strip_prefix("x-amz-") else { continue };
         let value = value.to_str().unwrap_or_default();
@@ -47,7 +65,14 @@ pub fn refuse_unsupported(headers: &HeaderMap) -> Result<()> {
                     "The storage class you specified is not valid",
                 ));
             }
-            ("acl" | "server-side-encryption", _) if !value.starts_with("aws:kms") => {
+            // With one owner these all mean the same.
+            (
+                "object-ownership",
+                "BucketOwnerEnforced" | "BucketOwnerPreferred" | "ObjectWriter",
+            ) => true,
+            ("acl" | "object-ownership" | "server-side-encryption", _)
+                if !value.starts_with("aws:kms") =>
+            {
                 return Err(invalid_argument(format!("{name} cannot be {value}")));
             }
             ("grant-full-control", _) => value.replace('"', "") == format!("id={OWNER}"),
@@ -68,10 +93,7 @@ pub fn stored_headers(headers: &HeaderMap) -> Result<Pairs> {
     let (mut stored, mut metadata_bytes) = (Vec::new(), 0);
     for name in headers.keys().map(|name| name.as_str()) {
         let own_name = name.strip_prefix(METADATA_PREFIX);
-        if own_name.is_none()
-            && !CONTENT_HEADERS.contains(&name)
-            && name != "x-amz-website-redirect-location"
-        {
+        if own_name.is_none() && !CONTENT_HEADERS.contains(&name) && name != REDIRECT {
             continue;
         }
         let values =

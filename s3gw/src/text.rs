@@ -8,6 +8,7 @@ use hyper::HeaderMap;
 use hyper::header::{HeaderValue, IntoHeaderName};
 use s3s::dto::{Timestamp, TimestampFormat};
 use time::OffsetDateTime;
+use time::format_description::well_known::Rfc2822;
 
 use crate::Result;
 use crate::error::{invalid_argument, of_object};
@@ -42,8 +43,10 @@ pub fn time_of(timestamp: Timestamp) -> Time {
     Time(OffsetDateTime::from(timestamp).unix_timestamp_nanos())
 }
 
+/// In any of HTTP's three forms, or with a zone as in mail. A date that is not read is no condition.
 pub fn parse_http_date(text: &str) -> Option<Time> {
-    Timestamp::parse(TimestampFormat::HttpDate, text).ok().map(time_of)
+    let of_mail = || OffsetDateTime::parse(text, &Rfc2822).ok().map(Timestamp::from);
+    httpdate::parse_http_date(text).ok().map(Timestamp::from).or_else(of_mail).map(time_of)
 }
 
 pub fn parse_iso_date(text: &str) -> Option<Time> {

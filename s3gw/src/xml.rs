@@ -1,5 +1,6 @@
 //! The XML of requests and replies.
 
+use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
 use s3s::xml::{Deserialize, Deserializer, Serialize, Serializer};
@@ -12,10 +13,40 @@ use crate::{Response, Result};
 /// The id and name of whoever owns every bucket and object.
 pub const OWNER: &str = "coppice";
 const DECLARATION: &str = r#"<?xml version="1.0" encoding="UTF-8"?>"#;
+const CDATA: &str = "<![CDATA[";
 const NAMESPACE: &str = r#" xmlns="http://s3.amazonaws.com/doc/2006-03-01/""#;
 
+/// Spells CDATA as plain text. s3s would drop it, and a rule's prefix would then cover every key.
+fn without_cdata(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
+    if memchr::memmem::find(bytes, CDATA.as_bytes()).is_none() {
+        return Ok(bytes.into());
+    }
+    let mut rest = str::from_utf8(bytes).map_err(|_| malformed_xml("the XML is not UTF-8"))?;
+    let mut plain = Xml { text: String::new(), root: "" };
+    while let Some(index) = rest.find('<') {
+        let (before, markup) = rest.split_at(index);
+        plain.text.push_str(before);
+        let enclosed = [(CDATA, "]]>"), ("<!--", "-->"), ("<?", "?>")]
+            .into_iter()
+            .find_map(|(start, end)| Some((start, markup.strip_prefix(start)?.split_once(end))));
+        rest = match enclosed {
+            Some((start, None)) => return Err(malformed_xml(format!("{start} has no end"))),
+            Some((start, Some((inside, after)))) => {
+                plain.content(if start == CDATA { inside } else { "" });
+                after
+            }
+            None => {
+                plain.text.push('<');
+                &markup[1..]
+            }
+        };
+    }
+    Ok((plain.text + rest).into_bytes().into())
+}
+
 pub fn parse<T: for<'xml> Deserialize<'xml>>(bytes: &[u8]) -> Result<T> {
-    let mut reader = Deserializer::new(bytes);
+    let bytes = without_cdata(bytes)?;
+    let mut reader = Deserializer::new(&bytes);
     let value = T::deserialize(&mut reader).and_then(|value| reader.expect_eof().map(|()| value));
     value.map_err(|error| malformed_xml(format!("the XML does not follow S3's schema: {error}")))
 }

@@ -61,13 +61,13 @@ def signed(method, path, body=None, headers=None, payload_hash=None):
     return send(method, request.url, body, dict(request.headers))
 
 
-def post(form, file, **changes):
+def post(form, file, file_name="a;b.txt", **changes):
     fields = [(name, "", value.encode()) for name, value in {**form["fields"], **changes}.items()]
     body = b"".join(
         f'--edge\r\nContent-Disposition: form-data; name="{name}"{more}\r\n\r\n'.encode()
         + value
         + b"\r\n"
-        for name, more, value in [*fields, ("file", '; filename="a;b.txt"', file)]
+        for name, more, value in [*fields, ("file", f'; filename="{file_name}"', file)]
     )
     return send(
         "POST",

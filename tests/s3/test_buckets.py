@@ -2,14 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
-from harness import ENDPOINT, Case, OnBucket, client, coppice, send, signed
+from harness import ENDPOINT, MIB, Case, OnBucket, client, coppice, send, signed
 
 LATER = datetime.now(UTC).replace(microsecond=0) + timedelta(days=1)
 
 
 class Buckets(Case):
     def test_making_and_deleting(self):
-        self.refused(409, "BucketAlreadyOwnedByYou", self.b.create_bucket)
         self.refused(400, "InvalidBucketName", self.s3.create_bucket, Bucket="a.b.c")
         listed = self.s3.list_buckets(Prefix=self.name)["Buckets"]
         self.assertEqual([bucket["Name"] for bucket in listed], [self.name])
@@ -20,6 +19,39 @@ class Buckets(Case):
         self.refused(404, "NoSuchBucket", self.b.list_objects_v2)
         placed = self.new_bucket(CreateBucketConfiguration={"LocationConstraint": "eu-west-1"})
         self.assertEqual(placed.get_bucket_location()["LocationConstraint"], "eu-west-1")
+
+    def test_creating_a_bucket_again(self):
+        self.b.put_object(Key="k")
+        self.b.create_bucket()
+        self.assertEqual(self.keys(), ["k"])
+        owned = (409, "BucketAlreadyOwnedByYou")
+        elsewhere = {"CreateBucketConfiguration": {"LocationConstraint": "eu-west-1"}}
+        self.refused(*owned, self.b.create_bucket, **elsewhere)
+        self.refused(*owned, self.b.create_bucket, ObjectLockEnabledForBucket=True)
+        self.refused(*owned, self.new_bucket(**elsewhere).create_bucket)
+
+    def test_what_a_bucket_is_created_with(self):
+        tags = [{"Key": "team", "Value": "a & b"}]
+        made = self.new_bucket(
+            CreateBucketConfiguration={"LocationConstraint": "moon-1", "Tags": tags},
+            ObjectOwnership="BucketOwnerEnforced",
+        )
+        self.assertEqual(made.get_bucket_tagging()["TagSet"], tags)
+        for region, expected in (("moon-1", ["moon-1"]), ("us-east-1", [])):
+            listed = self.s3.list_buckets(Prefix=made.bucket, BucketRegion=region)["Buckets"]
+            self.assertEqual([bucket["BucketRegion"] for bucket in listed], expected)
+        self.refused(400, "InvalidArgument", self.new_bucket, ObjectOwnership="Nobody")
+        directory = {"Bucket": {"Type": "Directory"}}
+        self.refused(501, "NotImplemented", self.new_bucket, CreateBucketConfiguration=directory)
+
+    def test_a_download_ends_with_its_bucket_and_no_sooner(self):
+        self.b.put_object(Key="k", Body=bytes(32 * MIB))
+        with self.b.get_object(Key="k")["Body"] as unread:
+            self.refused(409, "BucketNotEmpty", self.b.delete_bucket)
+            self.assertEqual(len(unread.read()), 32 * MIB)
+        with self.b.get_object(Key="k")["Body"]:
+            self.b.delete_object(Key="k")
+            self.b.delete_bucket()
 
     def test_a_checkpoint_is_a_bucket_that_cannot_change(self):
         self.b.put_object(Key="k", Body=b"then")

@@ -3,6 +3,8 @@
 import hashlib
 import os
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 from harness import ENDPOINT, MIB, Case, OnBucket, Signer, client, coppice, post, send, signed
@@ -71,6 +73,37 @@ class Signatures(Case):
             self.answered(
                 400, "AuthorizationQueryParametersError", send("GET", url("get_object", 8 * 86400))
             )
+
+    def test_headers_that_travel_in_a_url(self):
+        put = {"Bucket": self.name, "Key": "k", "Metadata": {"a": "b c"}, "ContentType": "a/b"}
+        url, kind = VERSIONS[1].generate_presigned_url("put_object", put), {"Content-Type": "a/b"}
+        self.assertEqual(send("PUT", url, b"x", kind)[0], 200)
+        self.answered(403, "SignatureDoesNotMatch", send("PUT", url + "&x-amz-meta-d=e", b"", kind))
+        self.assertEqual(self.b.head_object(Key="k")["Metadata"], {"a": "b c"})
+
+    def test_a_content_type_that_is_given_twice(self):
+        url = urlsplit(
+            VERSIONS[1].generate_presigned_url("put_object", {"Bucket": self.name, "Key": "k"})
+        )
+        with closing(HTTPConnection(url.netloc)) as connection:
+            connection.putrequest("PUT", f"{url.path}?{url.query}")
+            for name, value in [("Content-Length", "0"), *[("Content-Type", "text/html")] * 2]:
+                connection.putheader(name, value)
+            connection.endheaders()
+            reply = connection.getresponse()
+            self.answered(400, "InvalidRequest", (reply.status, None, reply.read()))
+
+    def test_a_signature_that_is_dated_by_date(self):
+        request = Signer().sign("GET", f"/{self.name}", None, {"Date": "replaced by the signer"})
+        headers = dict(request.headers)
+        self.assertNotIn("X-Amz-Date", headers)
+        self.assertEqual(send("GET", request.url, None, headers)[0], 200)
+        for changes in ({"Date": "never"}, {"Authorization": ""}):
+            self.answered(403, "AccessDenied", send("GET", request.url, None, headers | changes))
+
+    def test_a_long_file_name_is_refused_before_it_is_expanded(self):
+        form = {"url": f"{ENDPOINT}/{self.name}", "fields": {"key": "${filename}" * 1000}}
+        self.answered(400, "InvalidArgument", post(form, b"x", file_name="n" * 256))
 
     def test_a_header_that_is_not_signed(self):
         request = Signer().sign("PUT", f"/{self.name}/k", b"")

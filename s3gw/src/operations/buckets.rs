@@ -4,8 +4,11 @@ use coppice_engine::{ErrorKind, Kind};
 use coppice_objects::request::{Configure, GetDocument, Setting};
 use coppice_objects::{Document, Time, Versioning};
 use hyper::StatusCode;
-use s3s::dto::CreateBucketConfiguration;
+use s3s::S3ErrorCode;
+use s3s::dto::Tagging;
+use s3s::xml::{DeError, DeResult, Deserialize, Deserializer};
 
+use super::tags;
 use crate::call::{Bucket, Call, Right, empty};
 use crate::error::{fault, invalid_argument, not_implemented, of_engine};
 use crate::text::{self, Headers};
@@ -15,19 +18,41 @@ use crate::{Response, Result, address, upload};
 const DEFAULT_REGION: &str = "us-east-1";
 const BUCKETS_MAX: usize = 10_000;
 
+/// `None` for the default.
+async fn region_of(bucket: &Bucket) -> Result<Option<String>> {
+    bucket.ask(GetDocument { document: Document::Region }).await
+}
+
+/// True if no region is asked for, which saves opening the bucket.
+async fn lies_in(call: &Call, name: &str, region: Option<&str>) -> Result<bool> {
+    let Some(region) = region else { return Ok(true) };
+    match async { region_of(&call.open(name, Right::Read).await?).await }.await {
+        Err(error) if *error.code() == S3ErrorCode::NoSuchBucket => Ok(false),
+        own => Ok(own?.as_deref().unwrap_or(DEFAULT_REGION) == region),
+    }
+}
+
 pub async fn list(call: &Call) -> Result<Response> {
     let count = text::parse_number("max-buckets", call.parameter("max-buckets"))?;
     if count.is_some_and(|count| !(1..=BUCKETS_MAX).contains(&count)) {
         return Err(invalid_argument("max-buckets must be from 1 to 10000"));
     }
-    let [prefix, after] = ["prefix", "continuation-token"].map(|name| call.parameter(name));
+    let [prefix, after, region] =
+        ["prefix", "continuation-token", "bucket-region"].map(|name| call.parameter(name));
     let mut buckets = Vec::new();
     for volume in call.context.engine.list().await.map_err(of_engine)? {
         let name = volume.reference.to_string();
         let is_bucket = volume.kind == Kind::Files && volume.reference.label.is_none();
         let is_asked = name.starts_with(prefix.unwrap_or_default()) && Some(name.as_str()) > after;
-        if is_bucket && is_asked && call.grant.may_know_of(volume.volume_id) {
+        if is_bucket
+            && is_asked
+            && call.grant.may_know_of(volume.volume_id)
+            && lies_in(call, &name, region).await?
+        {
             buckets.push((name, Time(i128::from(volume.created_unix_ms) * 1_000_000)));
+        }
+        if count.is_some_and(|count| buckets.len() > count) {
+            break;
         }
     }
     let (page, rest) = buckets.split_at(buckets.len().min(count.unwrap_or(usize::MAX)));
@@ -35,12 +60,62 @@ pub async fn list(call: &Call) -> Result<Response> {
     xml.owner("Owner").optional("Prefix", prefix).nest("Buckets", |xml| {
         page.iter().fold(xml, |xml, (name, created)| {
             xml.nest("Bucket", |xml| {
-                xml.text("Name", name).text("CreationDate", text::iso_date(*created))
+                xml.text("Name", name).text("CreationDate", text::iso_date(*created));
+                xml.optional("BucketRegion", region)
             })
         })
     });
     let next = page.last().filter(|_| !rest.is_empty()).map(|(name, _)| name);
     Ok(xml.optional("ContinuationToken", next).respond())
+}
+
+/// CreateBucketConfiguration, whose tags s3s would skip.
+#[derive(Default)]
+struct Configuration {
+    region: String,
+    tags: Tagging,
+    is_directory_bucket: bool,
+}
+
+impl<'xml> Deserialize<'xml> for Configuration {
+    fn deserialize(reader: &mut Deserializer<'xml>) -> DeResult<Self> {
+        let mut found = Self::default();
+        reader.named_element("CreateBucketConfiguration", |reader| {
+            reader.for_each_element(|reader, name| {
+                match name {
+                    b"LocationConstraint" => found.region = reader.content()?,
+                    b"Tags" => found.tags.tag_set = reader.list_content("Tag")?,
+                    b"Bucket" | b"Location" => {
+                        found.is_directory_bucket = true;
+                        reader.for_each_element(|reader, _| reader.content::<String>().map(drop))?
+                    }
+                    _ => return Err(DeError::UnexpectedTagName),
+                }
+                Ok(())
+            })
+        })?;
+        Ok(found)
+    }
+}
+
+/// What a request asks of its new bucket.
+async fn first_settings(call: &mut Call) -> Result<Vec<Setting>> {
+    let (body, mut settings) = (upload::whole_body(call, true).await?, Vec::new());
+    let Configuration { region, tags, is_directory_bucket } =
+        if body.is_empty() { Default::default() } else { xml::parse(&body)? };
+    if is_directory_bucket {
+        return Err(not_implemented("directory buckets"));
+    }
+    if !region.is_empty() && region != DEFAULT_REGION {
+        settings.push(Setting::Document(Document::Region, Some(region)));
+    }
+    if !tags.tag_set.is_empty() {
+        settings.push(tags::of_bucket(tags)?);
+    }
+    if call.headers.is_true("x-amz-bucket-object-lock-enabled") {
+        settings.extend([Setting::Versioning(Versioning::Enabled), Setting::Lock(None)]);
+    }
+    Ok(settings)
 }
 
 pub async fn create(call: &mut Call) -> Result<Response> {
@@ -58,30 +133,19 @@ pub async fn create(call: &mut Call) -> Result<Response> {
             "a name with -- is that of a checkpoint: choose another",
         ));
     }
-    let body = upload::whole_body(call, true).await?;
-    let configuration: CreateBucketConfiguration =
-        if body.is_empty() { Default::default() } else { xml::parse(&body)? };
-    if configuration.bucket.is_some() || configuration.location.is_some() {
-        return Err(not_implemented("directory buckets"));
-    }
-    let region = configuration.location_constraint.map(|region| region.as_str().to_owned());
-    let region = region.filter(|region| !region.is_empty() && region != DEFAULT_REGION);
-    let mut settings =
-        Vec::from_iter(region.map(|region| Setting::Document(Document::Region, Some(region))));
-    if call.headers.is_true("x-amz-bucket-object-lock-enabled") {
-        settings.extend([Setting::Versioning(Versioning::Enabled), Setting::Lock(None)]);
-    }
+    let settings = first_settings(call).await?;
     match call.context.engine.create_files(&reference.volume).await {
         Err(error) if error.kind() == ErrorKind::Exists => {
-            let is_bucket = call.context.engine.target(&reference).await.is_ok();
-            return Err(if is_bucket {
-                exists()
-            } else {
-                fault(409, "BucketAlreadyExists", error.to_string())
-            });
+            if call.context.engine.target(&reference).await.is_err() {
+                return Err(fault(409, "BucketAlreadyExists", error.to_string()));
+            }
+            // S3 lets a bucket in its default region be created again. That must set nothing.
+            if !settings.is_empty() || !lies_in(call, &name, Some(DEFAULT_REGION)).await? {
+                return Err(exists());
+            }
         }
-        created => created.map_err(of_engine)?,
-    };
+        created => drop(created.map_err(of_engine)?),
+    }
     let bucket = call.open(&name, Right::Change).await?;
     for setting in settings {
         if let Err(error) = bucket.ask(Configure { setting }).await {
@@ -96,14 +160,14 @@ pub async fn create(call: &mut Call) -> Result<Response> {
 }
 
 pub async fn head(bucket: &Bucket) -> Result<Response> {
-    let region = bucket.ask(GetDocument { document: Document::Region }).await?;
+    let region = region_of(bucket).await?;
     let mut response = empty(StatusCode::OK);
     response.headers_mut().set("x-amz-bucket-region", region.as_deref().unwrap_or(DEFAULT_REGION));
     Ok(response)
 }
 
 pub async fn location(bucket: &Bucket) -> Result<Response> {
-    let region = bucket.ask(GetDocument { document: Document::Region }).await?;
+    let region = region_of(bucket).await?;
     Ok(Xml::new("LocationConstraint").content(&region.unwrap_or_default()).respond())
 }
 

@@ -6,8 +6,9 @@ use s3s::dto::Range;
 
 use super::get;
 use super::put::{self, Slot};
-use crate::call::{Bucket, Call, Right};
+use crate::call::{Bucket, Call, Right, require_owner};
 use crate::checksum::{self, Digests, Hasher};
+use crate::details::REDIRECT;
 use crate::error::{invalid_argument, invalid_request, of_object};
 use crate::text::{self, Headers};
 use crate::upload::{BODY_BYTES_MAX, Received, Sink};
@@ -33,6 +34,7 @@ impl Source {
         let name =
             Name { key: key.to_owned(), version: version.map(text::parse_version).transpose()? };
         let bucket = call.open(bucket, Right::Read).await?;
+        require_owner(call.headers.text("x-amz-source-expected-bucket-owner"))?;
         let got =
             get::describe(&bucket, name.clone()).await.map_err(|error| match error.code() {
                 s3s::S3ErrorCode::MethodNotAllowed => {
@@ -124,16 +126,23 @@ pub async fn object(call: &Call, bucket: &Bucket) -> Result<Response> {
     let source = Source::find(call).await?;
     let is_itself = source.bucket.target == bucket.target
         && source.name == Name { key: call.key(), version: None };
-    let changes =
-        ["x-amz-storage-class", "x-amz-server-side-encryption", "x-amz-checksum-algorithm"];
+    let changes = [
+        "x-amz-storage-class",
+        "x-amz-server-side-encryption",
+        "x-amz-checksum-algorithm",
+        REDIRECT,
+    ];
     if is_itself && !new_headers && !changes.iter().any(|name| call.headers.contains_key(*name)) {
         return Err(invalid_request(
             "an object can be copied to itself only to change its metadata",
         ));
     }
     let (old, summary) = (&source.got.object.details, &source.got.object.summary);
+    // A redirect is never copied, and always taken from the request.
+    let kept = old.headers.iter().filter(|(name, _)| !new_headers && name != REDIRECT).cloned();
+    let given = asked.headers.into_iter().filter(|(name, _)| new_headers || name == REDIRECT);
     let details = Details {
-        headers: if new_headers { asked.headers } else { old.headers.clone() },
+        headers: kept.chain(given).collect(),
         tags: if new_tags { asked.tags } else { old.tags.clone() },
         lock: asked.lock,
     };

@@ -17,7 +17,7 @@ use crate::error::{invalid_argument, invalid_request, malformed_xml, not_impleme
 use crate::{Response, Result, text, xml};
 
 const RULES_MAX: usize = 1000;
-const ID_BYTES_MAX: usize = 255;
+const ID_CHARACTERS_MAX: usize = 255;
 
 fn positive(name: &str, number: Option<i32>) -> Result<u32> {
     let number = number.ok_or_else(|| malformed_xml(format!("{name} is missing")))?;
@@ -112,6 +112,11 @@ fn translate(given: &LifecycleRule) -> Result<Rule> {
     {
         return Err(invalid_request("a rule for unfinished uploads can filter only by prefix"));
     }
+    if rule.removes_lone_markers && !rule.tags.is_empty() {
+        return Err(invalid_request(
+            "a rule for delete markers cannot filter by tags: they have none",
+        ));
+    }
     Ok(rule)
 }
 
@@ -125,7 +130,7 @@ pub async fn put(call: &mut Call, bucket: &Bucket) -> Result<Response> {
         let id = given.id.take().filter(|id| !id.is_empty());
         let id =
             id.unwrap_or_else(|| hex::encode(call.context.engine.runtime().random_bytes::<8>()));
-        if id.len() > ID_BYTES_MAX || !ids.insert(id.clone()) {
+        if id.chars().count() > ID_CHARACTERS_MAX || !ids.insert(id.clone()) {
             return Err(invalid_argument(
                 "each rule needs an ID of its own, of up to 255 characters",
             ));

@@ -202,6 +202,16 @@ fn whole_checksum(
     Ok(whole)
 }
 
+/// The ETag of an object that is made of these parts.
+fn etag_of_named(named: &[CompletedPart]) -> Option<String> {
+    let part = |named: &CompletedPart| {
+        let mut md5 = [0; 16];
+        hex::decode_to_slice(named.e_tag.as_ref()?.value(), &mut md5).ok()?;
+        Some(Part::new(0, 0, md5, None))
+    };
+    Some(checksum::etag_of_parts(&named.iter().map(part).collect::<Option<Vec<_>>>()?))
+}
+
 pub async fn complete(call: &mut Call, bucket: &Bucket) -> Result<Response> {
     let named: CompletedMultipartUpload = xml::parse(&upload::whole_body(call, false).await?)?;
     let named = named
@@ -232,7 +242,8 @@ pub async fn complete(call: &mut Call, bucket: &Bucket) -> Result<Response> {
         Err(error) if *error.code() == S3ErrorCode::NoSuchUpload => {
             let got = get::describe(bucket, Name { key: call.key(), version: None }).await.ok();
             let got = got.filter(|it| {
-                it.object.upload == Some(id) && it.object.summary.parts as usize == named.len()
+                it.object.upload == Some(id)
+                    && etag_of_named(&named).is_some_and(|etag| etag == it.object.summary.etag)
             });
             let got = got.ok_or(error)?;
             bucket.ask(Flush {}).await?;

@@ -29,8 +29,9 @@ pub async fn set_versioning(call: &mut Call, bucket: &Bucket) -> Result<Response
     if mfa_delete.is_some_and(|mfa| mfa.as_str() != "Disabled") {
         return Err(not_implemented("MFA delete"));
     }
-    let is_named =
-        |it: &Versioning| status.as_ref().is_some_and(|status| status.as_str() == status_name(*it));
+    let missing = || fault(400, "IllegalVersioningConfigurationException", "Status is missing");
+    let status = status.ok_or_else(missing)?;
+    let is_named = |it: &Versioning| status.as_str() == status_name(*it);
     let versioning = [Versioning::Enabled, Versioning::Suspended].into_iter().find(is_named);
     let versioning =
         versioning.ok_or_else(|| malformed_xml("Status must be Enabled or Suspended"))?;

@@ -43,9 +43,11 @@ pub async fn set_on_object(call: &mut Call, bucket: &Bucket, has_tags: bool) -> 
     amend(call, bucket, Amendment::Tags(tags), status).await
 }
 
+pub fn of_bucket(tagging: Tagging) -> Result<Setting> {
+    let tags = tags_in_xml(tagging, BUCKET_TAGS_MAX)?;
+    Ok(Setting::Document(Document::Tags, (!tags.is_empty()).then(|| document(tags)).transpose()?))
+}
+
 pub async fn set_on_bucket(call: &mut Call, bucket: &Bucket) -> Result<Response> {
-    let tags = tags_in_xml(call.xml().await?, BUCKET_TAGS_MAX)?;
-    let text = (!tags.is_empty()).then(|| document(tags)).transpose()?;
-    settings::configure(bucket, Setting::Document(Document::Tags, text), StatusCode::NO_CONTENT)
-        .await
+    settings::configure(bucket, of_bucket(call.xml().await?)?, StatusCode::NO_CONTENT).await
 }

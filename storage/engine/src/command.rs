@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use coppice_catalog::Transaction;
 use coppice_volume::PinTicket;
 use coppice_volume::keyed::Blob;
 use futures::FutureExt;
@@ -102,19 +103,22 @@ impl Engine {
         let _stillness = self.prepare_bucket(command).boxed().await?;
         let check = self.check_for(command).boxed().await?;
         self.prepare_files(command).boxed().await?;
-        if let Some(check) = &check {
-            self.check_bucket(check).boxed().await?;
-        }
+        let proviso = match &check {
+            Some(check) => self.check_bucket(check).boxed().await?,
+            None => Transaction::default(),
+        };
         match command {
             Command::Objects(call, bytes) => {
                 encode(self.answer_forwarded(call, bytes).boxed().await)
             }
-            Command::DeleteIfEmpty(name) => encode(volumes.delete(&name.head(), false).await),
+            Command::DeleteIfEmpty(name) => {
+                encode(volumes.delete_if(&name.head(), false, proviso).await)
+            }
             Command::Checkpoint(name, label) => encode(volumes.checkpoint(name, label).await),
             Command::Branch(source, name) => encode(volumes.branch(source, name).await),
-            Command::Restore(name, label) => encode(volumes.restore(name, label).await),
+            Command::Restore(name, label) => encode(volumes.restore(name, label, proviso).await),
             Command::Delete { reference, with_checkpoints } => {
-                encode(volumes.delete(reference, *with_checkpoints).await)
+                encode(volumes.delete_if(reference, *with_checkpoints, proviso).await)
             }
             Command::Resize { name, size_bytes } => encode(volumes.resize(name, *size_bytes).await),
             Command::Pin(reference, ticket) => encode(volumes.place_pin(reference, *ticket).await),

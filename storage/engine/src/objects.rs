@@ -1,11 +1,13 @@
 //! Buckets: bringing a request to the host that owns one, and what commands must respect of them.
 
 use bytes::Bytes;
+use coppice_catalog::Transaction;
 use coppice_files::protocol::join;
 use coppice_files::{FilesError, Target};
 use coppice_network::Message;
 use coppice_objects::{Answer, Ask, ObjectError, Objects, Reply, Request, has_locks, is_empty};
 use coppice_volume::keyed::Blob;
+use coppice_volume::tables::{NAMES, VolumeId};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 
@@ -21,9 +23,12 @@ pub(crate) struct ObjectCall {
 /// What a command must find in a bucket before it discards its state.
 pub(crate) struct Check<'a> {
     name: &'a VolumeName,
+    id: VolumeId,
     must_be_empty: bool,
-    /// Another such command would close the volume again, and hide that it has been used meanwhile.
-    _turn: tokio::sync::MutexGuard<'a, ()>,
+    /// The condition that the volume has never had Object Lock, if that is enough.
+    lockless: Option<Transaction>,
+    /// Such commands take turns, so that they do not make each other start again.
+    _turn: Option<tokio::sync::MutexGuard<'a, ()>>,
 }
 
 /// What the owner says, unless it turns out not to be the owner.
@@ -134,7 +139,7 @@ impl Engine {
         Message { head: postcard::to_stdvec(&verdict).unwrap_or_default(), body }
     }
 
-    /// `None` if nothing that a bucket holds can stand in the command's way.
+    /// `None` if the command discards no volume's state.
     pub(crate) async fn check_for<'a>(
         &'a self,
         command: &'a Command,
@@ -147,21 +152,31 @@ impl Engine {
             }
             _ => return Ok(None),
         };
-        let volume_id = self.0.volumes.confined_to(self.1).describe(&name.head()).await?.volume_id;
-        if !must_be_empty && !self.0.objects.may_have_locks(volume_id).await? {
-            return Ok(None);
+        let id = self.0.volumes.confined_to(self.1).resolve(name).await?;
+        let mut lockless = None;
+        if must_be_empty {
+            self.0.objects.end_downloads_if_empty(id.0).await?;
+        } else {
+            lockless = self.0.objects.while_lockless(id).await?;
         }
         // It would take back the configuration, which only an admin may change.
-        if matches!(command, Command::Restore(..)) && self.1.is_some() {
+        if lockless.is_none() && matches!(command, Command::Restore(..)) && self.1.is_some() {
             return Err(Error::RestoreNeedsAdmin(name.clone()));
         }
-        Ok(Some(Check { name, must_be_empty, _turn: self.0.checked_commands.lock().await }))
+        let _turn =
+            if lockless.is_none() { Some(self.0.checked_commands.lock().await) } else { None };
+        Ok(Some(Check { name, id, must_be_empty, lockless, _turn }))
     }
 
-    /// The volume is closed by now. A request that opens it again makes the command fail.
-    pub(crate) async fn check_bucket(&self, check: &Check<'_>) -> Result<(), Error> {
-        let Check { name, must_be_empty, .. } = *check;
+    /// Call it once the volume is closed. Returns the conditions under which the check stays true.
+    pub(crate) async fn check_bucket(&self, check: &Check<'_>) -> Result<Transaction, Error> {
+        let Check { name, id, must_be_empty, ref lockless, .. } = *check;
+        let is_named = NAMES.require(name, &id);
+        if let Some(lockless) = lockless {
+            return Ok(is_named.and(lockless.clone()));
+        }
         let (volumes, head) = (self.0.volumes.confined_to(self.1), name.head());
+        let is_unwritten = volumes.while_unattached(id).await?;
         let pinned = volumes.pin(|ticket| volumes.place_pin(&head, ticket)).await?;
         let state = pinned.keyed();
         let view = state.view().await;
@@ -171,6 +186,6 @@ impl Engine {
         if has_locks(&view, self.runtime().now().into()).await? {
             return Err(Error::Locked(name.clone()));
         }
-        Ok(())
+        Ok(is_named.and(is_unwritten))
     }
 }

@@ -67,6 +67,14 @@ impl Editor<'_> {
         }
     }
 
+    /// The body again, for the file that will show it. `twin` is that, if it has been made already.
+    pub async fn twin_of(&mut self, body: u64, size: u64, twin: Option<Body>) -> Result<Body> {
+        match twin {
+            Some(twin) => Ok(twin),
+            None => self.duplicate(body, size).await,
+        }
+    }
+
     pub async fn share(&mut self, mut from: Range<Key>, to: &mut Body, offset: u64) -> Result<()> {
         let start = from.start.number;
         while !from.is_empty() {

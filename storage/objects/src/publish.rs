@@ -125,10 +125,12 @@ impl Editor<'_> {
     }
 
     /// Makes the object its key's latest version, in one record with the changes `along`.
+    /// Only a versioned bucket takes a `twin` of the payload.
     pub async fn publish(
         &mut self,
         path: &Path<'_>,
         mut payload: Payload,
+        twin: Option<Body>,
         mut object: Object,
         along: Changes,
     ) -> Result<Stored> {
@@ -139,7 +141,7 @@ impl Editor<'_> {
             self.catch_up(path).await?;
             let body = self.stored(payload).await?.number;
             (kept, payload) =
-                (Some(body), Payload::Body(self.duplicate(body, object.summary.size).await?));
+                (Some(body), Payload::Body(self.twin_of(body, object.summary.size, twin).await?));
         }
         self.make_room(path).await?;
         let (mut draft, mut version) = (Draft::new(&self.tree), None);

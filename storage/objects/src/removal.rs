@@ -21,8 +21,8 @@ impl Editor<'_> {
         let path = Path::parse(&name.key)?;
         let found = history::find(&self.tree, &self.settings, name).await?;
         let object = found.as_ref().and_then(|version| version.object.as_ref());
-        if found.is_some() && !conditions.hold_for(object.map(|object| &object.summary)) {
-            return Err(ObjectError::PreconditionFailed);
+        if !conditions.hold_for(object.map(|object| &object.summary)) {
+            return found.map_or(Ok(Removed::default()), |_| Err(ObjectError::PreconditionFailed));
         }
         let is_locked =
             object.is_some_and(|it| it.details.lock.protects(self.now, bypasses_governance));

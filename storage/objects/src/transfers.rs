@@ -121,6 +121,17 @@ impl Transfers {
         drop(removed);
     }
 
+    /// Those of a volume itself, and not of its checkpoints.
+    pub fn downloads_from(&self, volume_id: u64) -> Vec<(Handle, Use)> {
+        let transfers = self.0.lock();
+        let chosen = transfers.iter().filter(|(_, (it, _))| {
+            it.download.is_some()
+                && it.owner.volume_id() == volume_id
+                && !it.owner.volume().is_frozen()
+        });
+        chosen.map(|(handle, (it, _))| (*handle, it.owner.clone())).collect()
+    }
+
     pub fn remove_idle(&self) {
         self.0.lock().retain(|_, (_, last_used)| last_used.elapsed() < IDLE_TIME_MAX);
     }

@@ -1,6 +1,5 @@
 //! Uploads in parts. Each part is a body, which depends on its upload and goes with it.
 
-use bytes::Bytes;
 use coppice_posix::layout::{VOLUME, decode, inode as facet, load, orphan_key, store, volume};
 use coppice_posix::{release_dependents, take_number};
 use coppice_volume::keyed::{Blob, Changes, Draft, Key};
@@ -12,10 +11,8 @@ use crate::editor::Editor;
 use crate::history::{keyed, keyed_from};
 use crate::listing::{Pager, next_indexed};
 use crate::path::Path;
-use crate::request::{CompleteUpload, Stored};
 use crate::{
-    Algorithm, Checksum, Details, Due, Object, ObjectError, Page, Piece, Result, Scope, Settings,
-    Summary, Time, Tree,
+    Algorithm, Checksum, Details, Due, ObjectError, Page, Result, Scope, Settings, Time, Tree,
 };
 
 pub const PARTS_MAX: u32 = 10_000;
@@ -161,38 +158,13 @@ impl Editor<'_> {
         Ok(self.now)
     }
 
-    pub async fn complete_upload(&mut self, ask: CompleteUpload) -> Result<Stored> {
-        let CompleteUpload { key, upload: id, parts, etag, checksum, conditions } = ask;
-        let Upload { details, .. } = find(&self.tree, &self.settings, &key, id).await?;
-        let path = Path::parse(&key)?;
-        self.admit(&path, &conditions).await?;
-        let (mut body, mut size) = (self.new_body(Bytes::new()).await?, 0);
-        for (part, ordinal) in parts.iter().zip(1..) {
-            let place = Key::new(id.number(), facet::PARTS, part.number.into());
-            // A client that retries may have sent the same part again meanwhile.
-            let stored: Option<Part> = load(&self.tree, place).await?;
-            let is_same = |it: &Part| {
-                (it.md5, it.size, &it.checksum) == (part.md5, part.size, &part.checksum)
-            };
-            let stored = stored.filter(is_same).ok_or(ObjectError::BadPart)?;
-            self.share(Key::of_bytes(stored.body, 0..part.size), &mut body, size).await?;
-            let piece = Piece {
-                number: part.number,
-                bytes: size..size + part.size,
-                checksum: stored.checksum,
-            };
-            let mut draft = Draft::new(&self.tree);
-            store(&mut draft, Key::new(body.number, facet::PIECES, ordinal), &piece);
-            self.tree.stage(draft.into_changes()).await?;
-            size += part.size;
-        }
-        let summary =
-            Summary { size, etag, modified: self.now, checksum, parts: parts.len() as u32 };
-        let object = Object { summary, details, upload: Some(id) };
-        let stored =
-            self.publish(&path, Payload::Body(body), object, self.ending(&key, id)).await?;
-        self.release_parts(id).await?;
-        Ok(stored)
+    /// The body of a part, if it is still as it was listed. A retry may have sent it again.
+    pub async fn body_of_part(&self, id: UploadId, part: &Part) -> Result<u64> {
+        let place = Key::new(id.number(), facet::PARTS, part.number.into());
+        let stored: Option<Part> = load(&self.tree, place).await?;
+        let is_same =
+            |it: &Part| (it.md5, it.size, &it.checksum) == (part.md5, part.size, &part.checksum);
+        Ok(stored.filter(is_same).ok_or(ObjectError::BadPart)?.body)
     }
 
     pub async fn abort_upload(
@@ -209,7 +181,7 @@ impl Editor<'_> {
         self.release_parts(id).await
     }
 
-    fn ending(&self, key: &str, id: UploadId) -> Changes {
+    pub fn ending(&self, key: &str, id: UploadId) -> Changes {
         let mut draft = Draft::new(&self.tree);
         draft.remove(id.key(key));
         abandon(&mut draft, id.number());
@@ -217,7 +189,7 @@ impl Editor<'_> {
     }
 
     /// After a crash the sweep of orphans does the same, more slowly.
-    async fn release_parts(&mut self, id: UploadId) -> Result<()> {
+    pub async fn release_parts(&mut self, id: UploadId) -> Result<()> {
         loop {
             let mut draft = Draft::new(&self.tree);
             if !release_dependents(&mut draft, id.number()).await? {

@@ -1,5 +1,6 @@
 //! Answers requests for the volumes that this host owns.
 
+mod completion;
 mod mirrored;
 mod reads;
 mod upkeep;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_catalog::Table;
+use coppice_catalog::{Table, Transaction};
 use coppice_files::{FilesError, Target};
 use coppice_volume::VolumeError;
 use coppice_volume::keyed::Priority;
@@ -37,8 +37,27 @@ impl Objects {
         Ok(marked.map(drop).map_err(VolumeError::from)?)
     }
 
-    pub async fn may_have_locks(&self, volume_id: u64) -> std::result::Result<bool, VolumeError> {
-        Ok(self.0.catalog.get(&WITH_LOCKS, &VolumeId(volume_id)).await?.is_some())
+    /// A condition that holds until the volume is given Object Lock. `None` if it has ever had it.
+    pub async fn while_lockless(
+        &self,
+        id: VolumeId,
+    ) -> std::result::Result<Option<Transaction>, VolumeError> {
+        let mark = self.0.catalog.get(&WITH_LOCKS, &id).await?;
+        Ok(mark.is_none().then(|| WITH_LOCKS.require_absent(&id)))
+    }
+
+    /// A client that still reads a deleted object must not keep its bucket from being deleted.
+    pub async fn end_downloads_if_empty(
+        &self,
+        volume_id: u64,
+    ) -> std::result::Result<(), VolumeError> {
+        for (handle, owner) in self.0.transfers.downloads_from(volume_id) {
+            if !listing::is_empty(&owner.volume().view().await).await? {
+                break;
+            }
+            self.0.transfers.remove(handle);
+        }
+        Ok(())
     }
 
     /// Ends forgotten transfers and applies lifecycle rules. Never returns.

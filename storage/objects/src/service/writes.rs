@@ -46,6 +46,9 @@ impl Bucket<'_> {
             Request::Configure(Configure { setting }) => {
                 return self.configure(setting.clone()).await.map(Reply::Configure);
             }
+            Request::CompleteUpload(ask) => {
+                return self.complete(ask).await.map(Reply::CompleteUpload);
+            }
             Request::Flush(_) => return Ok(Reply::Flush(())),
             Request::Delete(ask) => {
                 self.admit_markers(&ask.removals).await?;
@@ -85,7 +88,7 @@ impl Bucket<'_> {
                 let path = Path::parse(&key)?;
                 editor.admit(&path, &conditions).await?;
                 let payload = self.payload(editor, content, bytes, object.summary.size).await?;
-                Reply::Put(editor.publish(&path, payload, object, Changes::default()).await?)
+                Reply::Put(editor.publish(&path, payload, None, object, Changes::default()).await?)
             }
             Request::PutPart(PutPart { key, upload, content, part }) => {
                 let payload = self.payload(editor, content, bytes, part.size).await?;
@@ -105,9 +108,6 @@ impl Bucket<'_> {
             Request::Amend(ask) => Reply::Amend(editor.amend(&ask.name, ask.amendment).await?),
             Request::CreateUpload(ask) => {
                 Reply::CreateUpload(editor.create_upload(&ask.key, ask.upload).await?)
-            }
-            Request::CompleteUpload(ask) => {
-                Reply::CompleteUpload(editor.complete_upload(ask).await?)
             }
             Request::AbortUpload(AbortUpload { key, upload, initiated }) => {
                 Reply::AbortUpload(editor.abort_upload(&key, upload, initiated).await?)

@@ -69,11 +69,13 @@ impl Volumes {
         Ok(describe::of_volume(new.id, record(parent, state)))
     }
 
-    /// Returns the checkpoint that keeps the state which the volume leaves.
+    /// Returns the checkpoint that keeps the state which the volume leaves. Fails as fenced unless
+    /// `proviso` holds at the commit.
     pub async fn restore(
         &self,
         name: &VolumeName,
         label: &Label,
+        proviso: Transaction,
     ) -> Result<Description, VolumeError> {
         let leave = self.context.leave_to_add(self.confinement, Addition::Checkpoint).await?;
         let (_locked, head) = self.lock_head(name).await?;
@@ -94,6 +96,7 @@ impl Volumes {
         let kept = CheckpointRecord { state: old.base, created_unix_ms };
         let record = VolumeRecord { base: target.state, restores, ..old.clone() };
         let restore = target_exists
+            .and(proviso)
             .and(displace)
             .and(leave.transaction.clone())
             .and(self.add_hold(id))

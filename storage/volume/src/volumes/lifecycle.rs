@@ -176,16 +176,34 @@ impl Volumes {
         Ok(describe::of_volume(head.id, head.record().await?))
     }
 
+    /// Fails if the volume is attached. Otherwise holds until it may have been written, on any host.
+    pub async fn while_unattached(&self, id: VolumeId) -> Result<Transaction, VolumeError> {
+        // Read first, so that an attachment is either found or breaks the condition.
+        let condition = self.no_new_hold(id).await?;
+        _ = self.displace_attachments(id, |attached| attached.reference.label.is_none()).await?;
+        Ok(condition)
+    }
+
     /// Reads none of the data, so it works on a damaged volume too.
     pub async fn delete(
         &self,
         reference: &Reference,
         with_checkpoints: bool,
     ) -> Result<(), VolumeError> {
+        self.delete_if(reference, with_checkpoints, Transaction::default()).await
+    }
+
+    /// Fails as fenced unless `proviso` holds at the commit.
+    pub async fn delete_if(
+        &self,
+        reference: &Reference,
+        with_checkpoints: bool,
+        proviso: Transaction,
+    ) -> Result<(), VolumeError> {
         let name = &reference.volume;
         let id = self.resolve(name).await?;
         let locked = self.lock(id).await;
-        let mut delete = self.no_new_hold(id).await?;
+        let mut delete = proviso.and(self.no_new_hold(id).await?);
         if let Some(label) = &reference.label {
             let (_, exists) = self.find_checkpoint(id, name, label).await?;
             let displace =

@@ -1,6 +1,7 @@
 //! S3's objects on a file volume.
 
 mod model;
+mod races;
 mod scenarios;
 mod seeded;
 

@@ -6,8 +6,8 @@ use coppice_objects::request::{
     PutPart, Read, Selection, Setting, Stage, Write,
 };
 use coppice_objects::{
-    Details, Expiry, Lock, Mode, ObjectError, Part, Retention, Rule, Scope, Time, Upload,
-    Versioning,
+    DefaultRetention, Details, Expiry, Lock, Mode, ObjectError, Part, Period, Retention, Rule,
+    Scope, Time, Upload, Versioning,
 };
 use coppice_posix::{AttributeChange, Operation, ROOT, Refusal, Site};
 use coppice_sim::world::{Climate, Crash, World};
@@ -15,7 +15,7 @@ use coppice_sim::world::{Climate, Crash, World};
 use super::{Bucket, name, summary_of};
 use crate::rig::{self, checkpoint, live, named};
 
-fn day(number: i128) -> Time {
+pub fn day(number: i128) -> Time {
     Time(number * 86_400 * 1_000_000_000)
 }
 
@@ -23,7 +23,7 @@ fn everything() -> Scope {
     Scope { count: 1000, ..Scope::default() }
 }
 
-fn retained(until: Time) -> Details {
+pub fn retained(until: Time) -> Details {
     Details {
         lock: Lock::new(Some(Retention { mode: Mode::Compliance, until }), None),
         ..Details::default()
@@ -31,7 +31,7 @@ fn retained(until: Time) -> Details {
 }
 
 impl Bucket {
-    async fn enable_lock(&self) {
+    pub async fn enable_lock(&self) {
         self.configure(Setting::Versioning(Versioning::Enabled)).await;
         self.configure(Setting::Lock(None)).await;
     }
@@ -53,6 +53,13 @@ impl Bucket {
 
     async fn upload_count(&self) -> usize {
         self.ask(ListUploads { scope: everything(), after: None }).await.unwrap().entries.len()
+    }
+
+    pub async fn delete_every_version(&self) {
+        let page = self.ask(ListVersions { scope: everything(), after: None }).await.unwrap();
+        for (key, version) in page.entries {
+            self.delete(&key, version.map(|it| it.id)).await.unwrap();
+        }
     }
 
     /// A delete marker is shown by a minus.
@@ -98,6 +105,45 @@ fn a_locked_version_outlasts_a_mount_that_lies_about_the_time() {
             Err(Error::Locked(_))
         ));
         assert!(matches!(engine.delete(&named("bucket"), true).await, Err(Error::Locked(_))));
+    });
+}
+
+#[test]
+fn a_locked_file_stays_guarded_when_its_other_name_is_tagged_or_deleted() {
+    live(&rig::world(1), async |engine| {
+        let bucket = Bucket::create(&engine, "bucket").await;
+        bucket.enable_lock().await;
+        bucket.put("file", b"kept").await.unwrap();
+        let inode = bucket.inode("file").await;
+        let link = Operation::Link { inode, site: Site::new(ROOT, "alias") };
+        bucket.operate(link, &[], day(0)).await.unwrap();
+        let tags = Amendment::Tags(vec![("a".into(), "b".into())]);
+        for (key, amendment) in [("file", Amendment::LegalHold(true)), ("alias", tags)] {
+            bucket.ask(Amend { name: name(key, None), amendment }).await.unwrap();
+        }
+        bucket.delete("alias", None).await.unwrap();
+        assert_eq!(bucket.append(inode, b"x").await, Err(Refusal::NotPermitted));
+    });
+}
+
+#[test]
+fn default_retention_leaves_what_a_mount_writes_to_be_locked_by_request() {
+    live(&rig::world(1), async |engine| {
+        let bucket = Bucket::create(&engine, "bucket").await;
+        bucket.enable_lock().await;
+        bucket.put("file", b"a").await.unwrap();
+        let default = DefaultRetention { mode: Mode::Compliance, period: Period::Days(1) };
+        bucket.configure(Setting::Lock(Some(default))).await;
+        let inode = bucket.inode("file").await;
+        for byte in [b"b", b"c"] {
+            bucket.append(inode, byte).await.unwrap();
+        }
+        let retention = retained(day(9)).lock.retention;
+        let amendment = Amendment::Retention { retention, bypasses_governance: false };
+        let id = bucket.ask(Amend { name: name("file", None), amendment }).await.unwrap();
+        assert_eq!(bucket.append(inode, b"d").await, Err(Refusal::NotPermitted));
+        assert_eq!(bucket.delete("file", id).await, Err(ObjectError::Locked));
+        assert_eq!(bucket.get("file", id).await.unwrap(), b"abc");
     });
 }
 
@@ -218,7 +264,7 @@ fn a_version_that_a_moved_directory_displaces_has_its_own_id_and_ages_from_then(
     });
 }
 
-fn roomy_world() -> World {
+pub fn roomy_world() -> World {
     let mut limits = rig::limits();
     (limits.segments.segment_bytes, limits.segments.queue_bytes) = (4 << 20, 4 << 20);
     World::new(1, limits, Climate::default())
