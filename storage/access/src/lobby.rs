@@ -17,8 +17,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{AccessError, Grant, Tokens};
 
 const STRANGERS_MAX: usize = 1024;
-/// For all tenants together, and as many again for admins.
+/// Of each kind.
 const SEATS_MAX: usize = 1024;
+/// A family with no more connections than this may have a spare seat.
+const MODEST_CONNECTIONS_MAX: u64 = 4;
 /// Time enough to show a token, even when a great many connect at once.
 const STRANGER_GRACE: Duration = Duration::from_secs(2);
 /// Lets a connection whose token has ended finish its reply: it may have deleted its own volume.
@@ -34,6 +36,8 @@ struct Shared {
     strangers: Mutex<BTreeMap<IpAddr, VecDeque<Stranger>>>,
     stranger_left: Notify,
     tenants_seats: Arc<Semaphore>,
+    /// For when a few families have taken all of those.
+    spare_seats: Arc<Semaphore>,
     admins_seats: Arc<Semaphore>,
 }
 
@@ -63,7 +67,8 @@ pub struct Visitor {
 
 impl Lobby {
     pub fn new(tokens: Tokens, quotas: Quotas) -> Self {
-        let [tenants_seats, admins_seats] = [(); 2].map(|()| Arc::new(Semaphore::new(SEATS_MAX)));
+        let [tenants_seats, spare_seats, admins_seats] =
+            [(); 3].map(|()| Arc::new(Semaphore::new(SEATS_MAX)));
         let (strangers, stranger_left) = Default::default();
         Self(Arc::new(Shared {
             tokens,
@@ -71,6 +76,7 @@ impl Lobby {
             strangers,
             stranger_left,
             tenants_seats,
+            spare_seats,
             admins_seats,
         }))
     }
@@ -119,7 +125,10 @@ impl Visitor {
         };
         let connection = account.map(|account| account.connect()).transpose();
         let connection = connection.map_err(VolumeError::from)?;
-        let _seat = seats.clone().try_acquire_owned().map_err(|_| AccessError::PortFull)?;
+        let is_modest = connection.as_ref().is_some_and(|it| it.count() <= MODEST_CONNECTIONS_MAX);
+        let mut choices = [seats].into_iter().chain(is_modest.then_some(&lobby.spare_seats));
+        let seat = choices.find_map(|seats| seats.clone().try_acquire_owned().ok());
+        let _seat = seat.ok_or(AccessError::PortFull)?;
         self.stand_as(Standing::Seated { grant: grant.clone(), _seat, connection });
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! Slow and idle clients, against a host whose memory is capped.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::TcpStream;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::bounds::capped;
-use super::{Service, Token, connect, rest_of};
+use super::{Service, Token, connect};
 use crate::support::{self, assert_contains, noise};
 
 /// More than a port has places for.
@@ -87,22 +87,48 @@ fn tenants_that_stall_take_nothing_that_another_needs() {
     assert!(service.contents("good-disk") == data);
 }
 
+fn dripping_crowd(service: &Service, token: &Token) -> Vec<TcpStream> {
+    let drip = |_| {
+        let mut client = service.keys(token).connect();
+        client.start("PUT /greedy-files/slow", 1000, b"x").unwrap();
+        client.into_socket()
+    };
+    (0..CROWD).map(drip).collect()
+}
+
+/// Which of them is refused depends on the order in which the host gets to them.
+fn first_refusal(crowd: &[TcpStream]) -> String {
+    let (mut reply, mut length) = ([0; 4096], None);
+    support::wait_until("one is refused", || {
+        length = crowd.iter().find_map(|stream| {
+            stream.set_nonblocking(true).unwrap();
+            stream.peek(&mut reply).ok().filter(|length| reply[..*length].ends_with(b"</Error>"))
+        });
+        length.is_some()
+    });
+    String::from_utf8_lossy(&reply[..length.unwrap()]).into_owned()
+}
+
 #[test]
 fn one_token_cannot_take_all_connections() {
     allow_many_descriptors();
     let (service, data) = (capped(), noise(1, 8 << 20));
     let (good, [_, greedy]) = (tenant(&service, "good", &data), tenant(&service, "greedy", b"x"));
-    let drip = |_| {
-        let mut client = service.keys(&greedy).connect();
-        client.start("PUT /greedy-files/slow", 1000, b"x").unwrap();
-        client.into_socket()
-    };
-    let mut crowd = Vec::from_iter((0..CROWD).map(drip));
+    let crowd = dripping_crowd(&service, &greedy);
+    assert_contains(&first_refusal(&crowd), "limit of 256 connections");
     assert_served(&service, &good, &data);
-    let last = crowd.last_mut().unwrap();
-    _ = last.write_all(b"x");
-    assert_contains(&rest_of(last), "limit of 256 connections");
     support::wait_until("the rest are gone", || {
         crowd.iter().filter(|it| is_open(it)).count() <= 256
     });
+}
+
+#[test]
+fn tenants_that_fill_a_port_leave_room_for_a_modest_one() {
+    allow_many_descriptors();
+    let (service, data) = (capped(), noise(1, 8 << 20));
+    let (good, [_, greedy]) = (tenant(&service, "good", &data), tenant(&service, "greedy", b"x"));
+    service.run(&["limit", "greedy-files", "--connections=5000"]);
+    let crowd = dripping_crowd(&service, &greedy);
+    assert_contains(&first_refusal(&crowd), "too many connections on this port");
+    assert_served(&service, &good, &data);
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 
+use coppice_vhost_client::{Client, Error, Options, Status};
 use serde_json::{Value, json};
 
 use super::{Service, Token};
@@ -78,6 +79,11 @@ fn a_full_disk_volume_refuses_writes_on_every_attachment() {
     drop(file);
     host.run(&["detach", "disk"]);
     assert!((7..=9).contains(&written), "{written}");
+    host.run(&["attach", "disk", "--vhost-user", "disk.vhost"]);
+    let mut guest = Client::connect(host.path("disk.vhost"), Options::default()).unwrap();
+    assert!(matches!(guest.queues[0].write(0, &[1; 4096]), Err(Error::Failed(Status::IoError))));
+    host.run(&["limit", "disk", "--space=16M"]);
+    guest.queues[0].write(0, &[1; 4096]).unwrap();
 }
 
 #[test]

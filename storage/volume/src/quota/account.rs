@@ -45,6 +45,13 @@ struct State {
 /// Counts against a family's connections until it is dropped.
 pub struct Connection(Arc<Account>);
 
+impl Connection {
+    /// How many its family has to this host, with this one.
+    pub fn count(&self) -> u64 {
+        self.0.connections.load(Ordering::Relaxed)
+    }
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
         self.0.connections.fetch_sub(1, Ordering::Relaxed);
