@@ -20,23 +20,27 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use serde_json::json;
 
 use crate::cli::{Arguments, CliError};
 
 fn main() -> ExitCode {
-    match run() {
+    let words = config::expand(Arguments::command, std::env::args_os().collect());
+    let arguments = words.map(Arguments::parse_from).map_err(CliError::from);
+    let json = arguments.as_ref().is_ok_and(|arguments| arguments.json);
+    match arguments.and_then(cli::run) {
         Ok(code) => code,
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.is_closed_output() => ExitCode::SUCCESS,
         Err(error) => {
+            let line = match json {
+                true => json!({"error": {"code": error.code(), "message": error.to_string()}})
+                    .to_string(),
+                false => format!("coppice: {error}"),
+            };
             // If standard error is closed too, the exit code is all that can be said.
-            let _ = writeln!(std::io::stderr(), "coppice: {error}");
+            let _ = writeln!(std::io::stderr(), "{line}");
             ExitCode::FAILURE
         }
     }
-}
-
-fn run() -> Result<ExitCode, CliError> {
-    let words = config::expand(Arguments::command, std::env::args_os().collect())?;
-    cli::run(Arguments::parse_from(words))
 }

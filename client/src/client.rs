@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::address::Sender;
-use crate::api::{self, ErrorBody, Page, Paging};
+use crate::api::{self, ErrorBody, PAGE_ITEMS_MAX, Page, Paging};
 use crate::error::Result;
 use crate::{Address, ClientError, Remote};
 
@@ -132,6 +132,19 @@ impl Client {
             cursor.ok_or_else(|| ClientError::Reply("its link has no cursor".into()))
         });
         Ok(Page { next: next.transpose()?, items: read_json(response).await? })
+    }
+
+    pub(crate) async fn all_pages<T: DeserializeOwned>(&mut self, start: &str) -> Result<Vec<T>> {
+        let (mut all, mut paging) =
+            (Vec::new(), Paging { limit: Some(PAGE_ITEMS_MAX), cursor: None });
+        loop {
+            let Page { items, next } = self.page::<T>(start, &paging).await?;
+            all.extend(items);
+            if next.is_none() {
+                return Ok(all);
+            }
+            paging.cursor = next;
+        }
     }
 }
 

@@ -106,6 +106,7 @@ pub fn respond(error: &S3Error, resource: &str, request_id: &str) -> Response {
     xml.text("Resource", resource).text("RequestId", request_id);
     let mut response = xml.respond();
     *response.status_mut() = error.status_code().unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.extensions_mut().insert(error.code().clone());
     response.headers_mut().extend(error.headers().cloned().unwrap_or_default());
     response
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
+use coppice_access::audit::Attempt;
 use coppice_access::{Tokens, Visitor};
 use coppice_engine::Engine;
 use coppice_objects::Time;
@@ -23,7 +24,7 @@ use crate::call::Call;
 use crate::error::{self, denied, fault, of_access};
 use crate::signature::{self, CLAIMED, Keys, Scheme};
 use crate::text::Headers;
-use crate::{Response, Result, chunks, cors, form, operations};
+use crate::{Response, Result, audit, chunks, cors, form, operations};
 
 pub struct Options {
     /// Besides `localhost`, the names whose subdomains are buckets.
@@ -84,9 +85,9 @@ impl Gateway {
 
     pub async fn answer(&self, request: Request<Body>, visitor: Arc<Visitor>) -> Response {
         let id = format!("{:016X}", self.next_request_id.fetch_add(1, Ordering::Relaxed));
-        let (request, body) = request.into_parts();
+        let (mut request, body) = request.into_parts();
         let uri = request.uri.clone();
-        let mut allowance = HeaderMap::new();
+        let (mut allowance, mut attempt) = (HeaderMap::new(), None);
         let answer = async {
             let address = Address::parse(&request, &self.domains)?;
             if request.method == Method::OPTIONS {
@@ -95,10 +96,17 @@ impl Gateway {
             if request.headers.contains_key("origin") {
                 allowance = cors::allowance(&self.context, &address, &request).boxed().await;
             }
+            attempt = audit::begin(&request.method, &address, visitor.address());
+            if let Some(attempt) = &attempt {
+                request.extensions.insert(attempt.clone());
+            }
             self.admit(address, request, body, &id, visitor).await
         };
         let mut response =
             answer.await.unwrap_or_else(|error| error::respond(&error, uri.path(), &id));
+        if let Some(attempt) = attempt {
+            audit::end(attempt, &response);
+        }
         response.headers_mut().extend(allowance);
         response.headers_mut().set("x-amz-request-id", id);
         response
@@ -160,6 +168,7 @@ impl S3Route for Router {
         let admitted = grant.zip(request.extensions.remove::<Admitted>());
         let (grant, Admitted { address, scheme, request_id, visitor }) =
             admitted.ok_or_else(|| denied("the request is not signed for S3"))?;
+        request.extensions.get::<Attempt>().inspect(|attempt| attempt.identify(&grant));
         let S3Request { input: body, method, uri, mut headers, trailing_headers, .. } = request;
         if scheme == Scheme::Presigned {
             signature::adopt_parameters(&mut headers, &address);

@@ -5,6 +5,7 @@
 //! must be checked before it is parsed. What an operation means is in `coppice-objects`.
 
 mod address;
+mod audit;
 mod buffers;
 mod call;
 mod checksum;

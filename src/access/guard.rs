@@ -10,6 +10,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
+use coppice_access::audit::Attempt;
 use coppice_access::{AccessError, Action, Grant, Scope, Visitor};
 use coppice_engine::VolumeError;
 use futures::{StreamExt, stream};
@@ -113,6 +114,7 @@ async fn admit(host: &Host, rule: &Rule, head: &mut Parts) -> Result<Grant, ApiE
         ApiError::new(Code::Unauthenticated, message)
     })?;
     let grant = host.tokens().authenticate(token).await?;
+    head.extensions.get::<Attempt>().inspect(|attempt| attempt.identify(&grant));
     if let Some(visitor) = head.extensions.get::<Arc<Visitor>>() {
         visitor.seat(&grant).await?;
     }

@@ -1,13 +1,14 @@
 use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use coppice_access::{Credentials, Grant, Scope, Token, TokenId};
 
 use super::Needs;
-use crate::api::{self, ApiError, Code, NewToken, Revoked, Secret, TokenRequest};
+use crate::api::{self, ApiError, Code, NewToken, Paging, Revoked, Secret, TokenRequest};
 use crate::host::Host;
 use crate::server::Reply;
+use crate::server::paging::{Listing, Wanted};
 use crate::server::route::{Route, delete, get, post};
 
 const LIFE_SECONDS_MAX: u64 = 36_525 * 86_400;
@@ -45,8 +46,12 @@ pub fn hand_over(token: Token, credentials: Credentials) -> NewToken {
     }
 }
 
-async fn list(host: State<Host>) -> Reply<Vec<api::Token>> {
-    Ok(Json(host.tokens().list().await?.into_iter().map(describe).collect()))
+async fn list(host: State<Host>, paging: Query<Paging>) -> Result<Listing<api::Token>, ApiError> {
+    let Some(wanted) = Wanted::parse(&paging)? else {
+        return Ok(Listing::whole(host.tokens().list().await?.into_iter().map(describe).collect()));
+    };
+    let (tokens, next) = host.tokens().page(wanted.start, wanted.items_max).await?;
+    Ok(wanted.reply("/v1/tokens?", tokens.into_iter().map(describe).collect(), next))
 }
 
 async fn create(
@@ -73,13 +78,11 @@ async fn create(
             return Err(ApiError::new(Code::Invalid, message));
         }
     };
-    tracing::info!(id = %token.id, scope = ?token.scope, "made a token");
     Ok(Json(hand_over(token, credentials)))
 }
 
 async fn revoke(host: State<Host>, Path(id): Path<String>) -> Reply<Revoked> {
     let id: TokenId = id.parse()?;
     host.tokens().revoke(id).await?;
-    tracing::info!(%id, "revoked a token");
     Ok(Json(Revoked { revoked: id.to_string() }))
 }

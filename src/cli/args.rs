@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Print one JSON value
     #[arg(long, global = true)]
     pub json: bool,
+    /// Make a change safe to repeat: for an hour, this key gives the first result and no second effect
+    #[arg(long, global = true, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }

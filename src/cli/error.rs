@@ -1,10 +1,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use coppice_client::ClientError;
+use coppice_client::{ClientError, RemoteError};
 
-use crate::api::Reference;
+use crate::api::frames::FrameError;
+use crate::api::{Code, Reference};
 use crate::daemon::ServeError;
+use crate::mount::MountCommandError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
@@ -19,7 +21,7 @@ pub enum CliError {
     #[error(transparent)]
     Config(#[from] crate::config::ConfigError),
     #[error(transparent)]
-    Mount(#[from] crate::mount::MountCommandError),
+    Mount(#[from] MountCommandError),
     #[error(transparent)]
     Image(#[from] coppice_image::Error),
     #[error(transparent)]
@@ -52,6 +54,24 @@ pub enum CliError {
 }
 
 impl CliError {
+    /// For scripts: the API's code, or else `unreachable` or `local`.
+    pub fn code(&self) -> &'static str {
+        let error = match self {
+            Self::Client(error) | Self::Mount(MountCommandError::Client(error)) => error,
+            Self::Problems(_) => return Code::Damaged.name(),
+            Self::Name(_) | Self::NotCheckpoint(_) => return Code::Invalid.name(),
+            _ => return "local",
+        };
+        match error {
+            ClientError::NoHost(..)
+            | ClientError::Connection(_)
+            | ClientError::Frames(FrameError::Cut(_))
+            | ClientError::Remote(RemoteError::NoHost(..) | RemoteError::Tls(..)) => "unreachable",
+            ClientError::Forbidden(_) => Code::Forbidden.name(),
+            _ => error.code().map_or("local", Code::name),
+        }
+    }
+
     pub fn is_closed_output(&self) -> bool {
         matches!(self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe)
     }

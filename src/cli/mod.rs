@@ -70,6 +70,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             let runtime = runtime.map_err(CliError::System)?;
             let outcome = runtime.block_on(async {
                 let mut client = address(directory, is_directory_typed)?.connect().await?;
+                if let Some(key) = arguments.idempotency_key {
+                    client.with_key(key);
+                }
                 run_client(command, &mut client, &mut Output::new(arguments.json)).await
             });
             // A failed command may have left a thread waiting for input.

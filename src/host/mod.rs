@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 pub use attachments::Lease;
 use coppice_access::Tokens;
+use coppice_access::ledger::Ledger;
 use coppice_engine::Engine;
 use coppice_runtime::Budget;
 pub use listener::{Listener, Opened};
@@ -40,6 +41,7 @@ struct Shared {
     attachments: Attachments,
     sandboxes: Sandboxes,
     tokens: Tokens,
+    ledger: Ledger,
     transfers: Semaphore,
     tenant_transfers: Budget,
     stopping: CancellationToken,
@@ -54,6 +56,11 @@ impl Host {
             Tokens::new(engine.catalog().clone(), engine.runtime().clone(), engine.master_key());
         let host = Self(Arc::new(Shared {
             tokens,
+            ledger: Ledger::new(
+                engine.catalog().clone(),
+                engine.runtime().clone(),
+                engine.master_key().clone(),
+            ),
             engine,
             sandboxes: Sandboxes::new(&directory),
             directory,
@@ -65,7 +72,10 @@ impl Host {
         }));
         crate::vm::recover(&host).await?;
         host.answer_other_hosts();
-        let sweeping = host.tokens().clone().keep_sweeping();
+        let swept = host.clone();
+        let sweeping = async move {
+            tokio::join!(swept.tokens().clone().keep_sweeping(), swept.ledger().keep_sweeping())
+        };
         host.tasks().spawn(host.stopping().clone().run_until_cancelled_owned(sweeping));
         Ok(host)
     }
@@ -85,6 +95,10 @@ impl Host {
 
     pub fn tokens(&self) -> &Tokens {
         &self.0.tokens
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.ledger
     }
 
     /// Fires when the host is told to stop.

@@ -11,20 +11,37 @@ use futures::future::join_all;
 use super::attachments::recorded;
 use super::endpoint::Endpoint;
 use super::{Host, Shared, stopping_error};
-use crate::api::{self, ApiError, AttachmentState, Reference, VolumeName};
+use crate::api::{self, ApiError, AttachmentState, Description, Reference, VolumeName};
+
+type ByReference = BTreeMap<Reference, Vec<api::Attachment>>;
 
 impl Host {
-    /// The attachments on every host: those of one reference, or all.
+    /// The attachments of one reference, on every host.
     pub async fn attachments(
         &self,
-        only: Option<&Reference>,
-    ) -> Result<BTreeMap<Reference, Vec<api::Attachment>>, ApiError> {
+        reference: &Reference,
+    ) -> Result<Vec<api::Attachment>, ApiError> {
+        let all = self.gather([reference], recorded(self.engine(), reference)).await?;
+        Ok(all.into_values().flatten().collect())
+    }
+
+    /// Those of a page of the list, which is in the order of ids.
+    pub async fn attachments_on_page(&self, page: &[Description]) -> Result<ByReference, ApiError> {
+        let Some((first, last)) = page.first().zip(page.last()) else { return Ok(BTreeMap::new()) };
+        let records =
+            async { Ok(self.engine().attachments_within(first.volume_id..=last.volume_id).await?) };
+        self.gather(Vec::from_iter(page.iter().map(|each| &each.reference)), records).await
+    }
+
+    async fn gather(
+        &self,
+        references: impl IntoIterator<Item = &Reference>,
+        records: impl Future<Output = Result<Vec<Attachment>, ApiError>>,
+    ) -> Result<ByReference, ApiError> {
         // Before the catalog is read, or one that is made meanwhile would seem displaced.
-        let mut found = self.0.attachments.describe(only);
-        let records = match only {
-            Some(reference) => recorded(self.engine(), reference).await?,
-            None => self.engine().all_attachments().await?,
-        };
+        let here = references.into_iter().flat_map(|each| self.0.attachments.describe(Some(each)));
+        let mut found = BTreeMap::from_iter(here);
+        let records = records.await?;
         let ids = BTreeSet::from_iter(records.iter().map(|record| record.id));
         for (_, attachment) in found.iter_mut().filter(|(id, _)| !ids.contains(id)) {
             let cause = VolumeError::Displaced(attachment.reference.clone()).to_string();

@@ -7,10 +7,11 @@ use utoipa::PartialSchema;
 use utoipa::openapi::path::{HttpMethod, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{
-    Components, Content, InfoBuilder, OpenApi, Paths, Ref, RefOr, Required, Response,
-    ResponseBuilder, SecurityRequirement,
+    Components, Content, InfoBuilder, ObjectBuilder, OpenApi, Paths, Ref, RefOr, Required,
+    Response, ResponseBuilder, SecurityRequirement, Type,
 };
 
+use super::repeats::KEY_BYTES_MAX;
 use super::route::{Route, Rule};
 use super::signature::{Entry, JSON};
 use crate::access::Needs;
@@ -58,6 +59,14 @@ fn complete(entry: &mut Entry, rule: &Rule) {
         };
         let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
         entry.add(parameter.required(Required::True).schema(Some(schema)));
+    }
+    if rule.method != Method::GET && rule.is_json {
+        let key = ObjectBuilder::new().schema_type(Type::String).min_length(Some(1));
+        let header =
+            ParameterBuilder::new().name("Idempotency-Key").parameter_in(ParameterIn::Header);
+        let about = "For an hour, a repeat with this key gives the first reply and has no effect.";
+        entry
+            .add(header.description(Some(about)).schema(Some(key.max_length(Some(KEY_BYTES_MAX)))));
     }
     entry.reply("default", Ref::from_response_name(FAILURE));
     let operation = &mut entry.operation;

@@ -1,10 +1,11 @@
 //! The one place where errors become codes and statuses.
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use coppice_access::AccessError;
+use coppice_access::ledger::{self, LedgerError};
 use coppice_device::DeviceError;
 use coppice_engine::{ErrorKind, VolumeError};
 
@@ -22,7 +23,8 @@ impl IntoResponse for ApiError {
         // A stranger may not keep one of the host's connections.
         let challenge = (self.code == Code::Unauthenticated)
             .then_some([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")]);
-        (status, challenge, wait, Json(ErrorBody { error: self.into() })).into_response()
+        (status, challenge, wait, Extension(self.code), Json(ErrorBody { error: self.into() }))
+            .into_response()
     }
 }
 
@@ -84,6 +86,17 @@ impl From<AccessError> for ApiError {
             AccessError::Volume(error) => return error.into(),
         };
         Self::new(code, error)
+    }
+}
+
+impl From<LedgerError> for ApiError {
+    fn from(error: LedgerError) -> Self {
+        match error {
+            LedgerError::Full(_) => {
+                Self::new(Code::RateLimited, error).retry_after(ledger::SWEEP_INTERVAL)
+            }
+            LedgerError::Catalog(error) => VolumeError::from(error).into(),
+        }
     }
 }
 

@@ -1,9 +1,13 @@
 //! The API's routes. They translate HTTP to calls on a [`Host`].
 
+mod changes;
 mod diff;
 mod document;
 mod errors;
 mod installation;
+mod listing;
+pub mod paging;
+mod repeats;
 pub mod route;
 mod signature;
 mod streams;
@@ -13,7 +17,7 @@ use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::Method;
-use axum::middleware::{self, Next};
+use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any};
 use axum::{Json, Router};
@@ -43,10 +47,7 @@ fn routes() -> impl Iterator<Item = Route> {
 }
 
 pub fn router(host: Host, door: Door) -> Router {
-    let guard = |rule| {
-        let gate = Arc::new(Gate { host: host.clone(), door, rule });
-        middleware::from_fn_with_state(gate, access::guard)
-    };
+    let gate = |rule| Arc::new(Gate { host: host.clone(), door, rule });
     let refusal = |code, message: &'static str| -> MethodRouter<Host> {
         let rule = Rule {
             name: "unknown",
@@ -55,20 +56,33 @@ pub fn router(host: Host, door: Door) -> Router {
             needs: Needs::Admin,
             is_json: false,
         };
-        any(async move || ApiError::new(code, message)).layer(guard(rule))
+        any(async move || ApiError::new(code, message))
+            .layer(from_fn_with_state(gate(rule), access::guard))
     };
     let add = |router: Router<Host>, Route { rule, handler, .. }| {
-        let measure = middleware::from_fn_with_state(rule.name, crate::monitor::measure_api);
-        router.route(rule.path, handler.route_layer(guard(rule)).route_layer(measure))
+        let measure = from_fn_with_state(rule.name, crate::monitor::measure_api);
+        router.route(rule.path, surround(handler, gate(rule)).route_layer(measure))
     };
     let wrong_method = refusal(Code::Invalid, "this route does not take that method");
     routes()
         .fold(Router::new(), add)
         .method_not_allowed_fallback(wrong_method)
         .fallback(refusal(Code::NotFound, "no such route: /v1/openapi.json lists them"))
-        .layer(middleware::from_fn_with_state(host.clone(), run_to_end))
-        .layer(middleware::map_response(errors::rejection_as_json))
+        .layer(from_fn_with_state(host.clone(), run_to_end))
         .with_state(host)
+}
+
+/// From the inside out.
+fn surround(handler: MethodRouter<Host>, gate: Arc<Gate>) -> MethodRouter<Host> {
+    let handler = handler.route_layer(map_response(errors::rejection_as_json));
+    let guard = from_fn_with_state(gate.clone(), access::guard);
+    if gate.rule.method == Method::GET {
+        return handler.route_layer(guard);
+    }
+    handler
+        .route_layer(from_fn_with_state(gate.clone(), changes::perform))
+        .route_layer(guard)
+        .route_layer(from_fn_with_state(gate, changes::audit))
 }
 
 /// hyper drops a handler whose client hangs up, which could leave a change half made.

@@ -12,7 +12,8 @@ use crate::host::Host;
 
 pub fn routes() -> Vec<Route> {
     vec![
-        get("/v1/volumes", Needs::Token, list).about("list", "List volumes and checkpoints"),
+        get("/v1/volumes", Needs::Token, super::listing::list)
+            .about("list", "List volumes and checkpoints"),
         post("/v1/volumes", Needs::Admin, create)
             .about("create", "Make a thin disk, a file system, or a view of a bucket"),
         get("/v1/volumes/{reference}", Needs::Read, info)
@@ -34,17 +35,6 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(host: State<Host>, grant: Extension<Grant>) -> Reply<Vec<api::Volume>> {
-    let mut attachments = host.attachments(None).await?;
-    let all = host.engine().list().await?;
-    let known = all.into_iter().filter(|it| grant.may_know_of(it.volume_id));
-    let volume = |description: Description| api::Volume {
-        attachments: attachments.remove(&description.reference).unwrap_or_default(),
-        description,
-    };
-    Ok(Json(known.map(|it| redact(it, &grant)).map(volume).collect()))
-}
-
 async fn info(
     host: State<Host>,
     grant: Extension<Grant>,
@@ -52,7 +42,7 @@ async fn info(
 ) -> Reply<api::Info> {
     let description = redact(host.engine().describe(&reference).await?, &grant);
     let usage = host.engine().usage(&reference).await?;
-    let attachments = host.attachments(Some(&reference)).await?.into_values().flatten().collect();
+    let attachments = host.attachments(&reference).await?;
     let mounts = match description.kind {
         api::Kind::Files => host.engine().mounts(&reference).await?,
         api::Kind::Block => Vec::new(),
@@ -67,7 +57,7 @@ async fn info(
 }
 
 /// A branch's token must not learn what it was branched from.
-fn redact(mut description: Description, grant: &Grant) -> Description {
+pub fn redact(mut description: Description, grant: &Grant) -> Description {
     description.origin.take_if(|origin| !grant.may_know_of(origin.volume_id));
     description.bucket_source.take_if(|source| !grant.may_know_of(*source));
     description

@@ -5,6 +5,7 @@ mod cli;
 mod errors;
 mod exec;
 mod life;
+mod listing;
 mod mounts;
 mod pause;
 mod paused;

@@ -1,7 +1,7 @@
 //! Finding paused guests, and protecting them from being lost by accident.
 
 use coppice_device::DeviceError;
-use coppice_engine::{BlockVolume, Engine, Kind, VolumeError};
+use coppice_engine::{BlockVolume, Engine, Kind, ListPlace, VolumeError};
 use coppice_vm::{Error, Saved, Store};
 use futures::{StreamExt, stream};
 
@@ -20,14 +20,20 @@ pub async fn find(engine: &Engine, reference: &Reference) -> Result<Option<Saved
     Ok(Store(pinned.device().annex()).find().await?)
 }
 
-/// Those of all hosts. It looks into every volume that has no writer, and passes over any that
-/// cannot be read.
-pub async fn list(host: &Host) -> Result<Vec<api::Sandbox>, ApiError> {
-    let (engine, attached) = (host.engine(), host.attachments(None).await?);
+/// Those of all hosts, within one page of the list of volumes. It looks into every volume that has no
+/// writer, and passes over any that cannot be read.
+pub async fn page(
+    host: &Host,
+    start: ListPlace,
+    items_max: usize,
+) -> Result<(Vec<api::Sandbox>, Option<ListPlace>), ApiError> {
+    let engine = host.engine();
+    let (listed, next) = engine.list_page(None, start, items_max).await?;
+    let attached = host.attachments_on_page(&listed).await?;
     let has_writer = |reference: &Reference| {
         attached.get(reference).is_some_and(|all| all.iter().any(|each| !each.read_only))
     };
-    let mut references = Vec::from_iter(engine.list().await?.into_iter().map(|it| it.reference));
+    let mut references = Vec::from_iter(listed.into_iter().map(|it| it.reference));
     references.retain(|reference| reference.label.is_none() && !has_writer(reference));
     let describe = |reference: Reference| async move {
         let saved = find(engine, &reference).await.ok()??;
@@ -35,7 +41,7 @@ pub async fn list(host: &Host) -> Result<Vec<api::Sandbox>, ApiError> {
     };
     let found: Vec<_> =
         stream::iter(references).map(describe).buffered(CONCURRENCY).collect().await;
-    Ok(found.into_iter().flatten().collect())
+    Ok((found.into_iter().flatten().collect(), next))
 }
 
 /// A volume that was itself paused takes no writer but its guest. A branch of it does.

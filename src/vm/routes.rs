@@ -9,10 +9,9 @@ use hyper::header::{CONNECTION, UPGRADE};
 use hyper_util::rt::TokioIo;
 
 use super::api::{
-    EXEC_PROTOCOL, ForkRequest, ListRequest, Paused, STOP_TIMEOUT_SECONDS, Sandbox, StopRequest,
-    Stopped,
+    EXEC_PROTOCOL, ForkRequest, Paused, STOP_TIMEOUT_SECONDS, Sandbox, StopRequest, Stopped,
 };
-use super::{life, pause, paused};
+use super::{life, listing, pause};
 use crate::access::Needs;
 use crate::api::{ApiError, Code, Reference, VolumeName};
 use crate::host::Host;
@@ -20,7 +19,7 @@ use crate::server::route::{Route, delete, get, post};
 
 pub fn routes() -> Vec<Route> {
     vec![
-        get("/v1/sandboxes", Needs::Admin, list)
+        get("/v1/sandboxes", Needs::Admin, listing::list)
             .about("list_sandboxes", "List the sandboxes that run on this host"),
         post("/v1/sandboxes/{volume}", Needs::Admin, start)
             .about("start_sandbox", "Boot a guest from the volume"),
@@ -36,17 +35,6 @@ pub fn routes() -> Vec<Route> {
         post("/v1/sandboxes/{reference}/forks", Needs::Admin, fork)
             .about("fork_sandbox", "Make running copies of a guest, with its disk and memory"),
     ]
-}
-
-async fn list(
-    host: State<Host>,
-    request: Query<ListRequest>,
-) -> Result<Json<Vec<Sandbox>>, ApiError> {
-    let mut sandboxes = host.sandboxes().list();
-    if request.all {
-        sandboxes.extend(host.until_stopped(paused::list(&host)).await?);
-    }
-    Ok(Json(sandboxes))
 }
 
 async fn start(

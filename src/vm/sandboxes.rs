@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::ops::Bound::{Included, Unbounded};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,12 +68,13 @@ impl Sandboxes {
         }
     }
 
-    pub(super) fn list(&self) -> Vec<api::Sandbox> {
+    pub(super) fn list(&self, first: Option<VolumeName>, count_max: usize) -> Vec<api::Sandbox> {
         let entries = self.entries.lock();
-        let running = entries.iter().filter_map(|(volume, entry)| {
+        let span = (first.map_or(Unbounded, Included), Unbounded);
+        let running = entries.range(span).filter_map(|(volume, entry)| {
             entry.sandbox.as_ref().ok().map(|sandbox| describe(volume, sandbox))
         });
-        running.collect()
+        running.take(count_max).collect()
     }
 
     /// Fails if there is a sandbox, but it cannot be used.

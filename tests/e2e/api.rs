@@ -1,5 +1,10 @@
 //! What programs rely on in the HTTP API.
 
+mod audit;
+mod document;
+mod pages;
+mod repeats;
+
 use serde_json::json;
 
 use crate::support::{Host, MIB, Nbd, noise, wait_until};

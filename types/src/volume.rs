@@ -21,6 +21,13 @@ pub struct Description {
     pub bucket_source: Option<u64>,
 }
 
+impl Description {
+    /// Orders volumes by name, each before its checkpoints from oldest to newest.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.reference.volume.clone(), self.reference.label.is_some(), self.created_unix_ms)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {

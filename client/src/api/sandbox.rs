@@ -40,6 +40,11 @@ impl State {
 }
 
 impl Sandbox {
+    /// Into the order of the whole list.
+    pub fn sort(all: &mut [Self]) {
+        all.sort_by_cached_key(|it| (matches!(it.state, State::Paused), it.volume.clone()));
+    }
+
     pub fn running(volume: VolumeName, pid: u32, machine: Machine) -> Self {
         Self { volume, state: State::Running, pid: Some(pid), machine }
     }
@@ -54,6 +59,11 @@ impl Sandbox {
 pub struct ListRequest {
     /// Add the paused ones, of every host.
     pub all: bool,
+    /// The most items in the reply. A page can have fewer, or none, and still not be the last.
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<usize>,
+    /// Where the last page ended, as its `Link` header gives it.
+    pub cursor: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -17,6 +17,13 @@ pub struct Volume {
     pub attachments: Vec<Attachment>,
 }
 
+impl Volume {
+    /// Into the order of the whole list.
+    pub fn sort(all: &mut [Self]) {
+        all.sort_by_cached_key(|volume| volume.description.rank());
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Info {
     #[serde(flatten)]

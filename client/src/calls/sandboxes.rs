@@ -49,7 +49,9 @@ impl Client {
 
     /// Those that run on this host, and with `all` the paused ones after them.
     pub async fn sandboxes(&mut self, all: bool) -> Result<Vec<Sandbox>> {
-        self.call(Method::GET, &format!("/v1/sandboxes?all={all}")).await
+        let mut found = self.all_pages(&format!("/v1/sandboxes?all={all}&")).await?;
+        Sandbox::sort(&mut found);
+        Ok(found)
     }
 
     pub async fn sandboxes_page(&mut self, all: bool, paging: &Paging) -> Result<Page<Sandbox>> {

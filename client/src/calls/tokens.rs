@@ -14,7 +14,9 @@ impl Client {
 
     /// Oldest first.
     pub async fn tokens(&mut self) -> Result<Vec<Token>> {
-        self.call(Method::GET, "/v1/tokens").await
+        let mut all: Vec<Token> = self.all_pages("/v1/tokens?").await?;
+        all.sort_by_key(|token| token.created_unix_ms);
+        Ok(all)
     }
 
     /// Some tokens, by id.

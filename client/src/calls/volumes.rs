@@ -45,7 +45,9 @@ impl Client {
 
     /// Volumes by name, each followed by its checkpoints from oldest to newest.
     pub async fn list(&mut self) -> Result<Vec<api::Volume>> {
-        self.call(Method::GET, "/v1/volumes").await
+        let mut all = self.all_pages("/v1/volumes?").await?;
+        api::Volume::sort(&mut all);
+        Ok(all)
     }
 
     /// Some volumes by id, each followed by its checkpoints by label.

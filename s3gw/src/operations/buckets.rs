@@ -40,15 +40,17 @@ pub async fn list(call: &Call) -> Result<Response> {
     let [prefix, after, region] =
         ["prefix", "continuation-token", "bucket-region"].map(|name| call.parameter(name));
     let mut buckets = Vec::new();
-    for volume in call.context.engine.list().await.map_err(of_engine)? {
+    let engine = &call.context.engine;
+    let volumes = match call.grant.volume_id() {
+        None => engine.list().await,
+        // A volume comes before its checkpoints.
+        own => engine.list_page(own, Default::default(), 1).await.map(|(page, _)| page),
+    };
+    for volume in volumes.map_err(of_engine)? {
         let name = volume.reference.to_string();
         let is_bucket = volume.kind == Kind::Files && volume.reference.label.is_none();
         let is_asked = name.starts_with(prefix.unwrap_or_default()) && Some(name.as_str()) > after;
-        if is_bucket
-            && is_asked
-            && call.grant.may_know_of(volume.volume_id)
-            && lies_in(call, &name, region).await?
-        {
+        if is_bucket && is_asked && lies_in(call, &name, region).await? {
             buckets.push((name, Time(i128::from(volume.created_unix_ms) * 1_000_000)));
         }
         if count.is_some_and(|count| buckets.len() > count) {

@@ -22,7 +22,7 @@ use crate::signature::Scheme;
 use crate::{Response, Result, details};
 
 /// The parameters that choose an operation, whether or not it is implemented.
-const SUBRESOURCES: &str = "abac accelerate acl analytics attributes cors delete encryption events \
+pub const SUBRESOURCES: &str = "abac accelerate acl analytics attributes cors delete encryption events \
     intelligent-tiering inventory legal-hold lifecycle location logging metadataConfiguration \
     metadataInventoryTable metadataJournalTable metadataTable metrics notification object-lock \
     ownershipControls policy policyStatus publicAccessBlock renameObject replication requestPayment \

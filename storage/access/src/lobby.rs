@@ -112,6 +112,10 @@ impl Lobby {
 }
 
 impl Visitor {
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
     /// Call it for each request, once its token is checked.
     pub async fn seat(&self, grant: &Grant) -> Result<(), AccessError> {
         if matches!(&*self.standing.borrow(), Standing::Seated { grant: held, .. } if held.token == grant.token)

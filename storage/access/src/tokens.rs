@@ -10,6 +10,7 @@ use coppice_volume::quota::tables::FOUNDERS;
 use coppice_volume::tables::{NAMES, VOLUMES, VolumeId};
 use coppice_volume::{VolumeError, VolumeName};
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -18,6 +19,7 @@ use crate::record::{Record, TOKENS, Terms};
 use crate::{AccessError, Credentials, Grant, Scope, Secret, TokenId};
 
 const REVOCATION_INTERVAL: Duration = Duration::from_secs(1);
+const LOOKUPS_AT_ONCE: usize = 64;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// Each of a token's makers costs a look at the catalog whenever it is used.
 pub(crate) const MAKERS_MAX: usize = 32;
@@ -141,6 +143,26 @@ impl Tokens {
         }
         tokens.sort_by_key(|token| token.created_unix_ms);
         Ok(tokens)
+    }
+
+    /// Those that still hold among `rows_max` records from `first` on, and where the next page starts.
+    pub async fn page(
+        &self,
+        first: Option<TokenId>,
+        rows_max: usize,
+    ) -> Result<(Vec<Token>, Option<TokenId>), AccessError> {
+        let span = TOKENS.span_from(&first.unwrap_or(TokenId(0)));
+        let [rows] = self.catalog.page([span], rows_max + 1).await?;
+        let rows = TOKENS.decode_rows(rows)?;
+        let next = rows.get(rows_max).map(|(id, _)| *id);
+        let describe = |(id, record): (TokenId, Record)| async move {
+            match self.grant(id, &record).await {
+                Err(AccessError::Unauthenticated) => Ok(None),
+                grant => grant.map(|grant| Some(Token::new(id, grant.scope, &record))),
+            }
+        };
+        let found = stream::iter(rows).take(rows_max).map(describe).buffered(LOOKUPS_AT_ONCE);
+        Ok((found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect(), next))
     }
 
     /// Keeps the tokens that have ended, which allow nothing, from piling up. Never returns.

@@ -1,4 +1,5 @@
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use coppice_bucket::Buckets;
@@ -18,8 +19,8 @@ use tokio::task::JoinHandle;
 use crate::cluster::Cluster;
 use crate::command::Command;
 use crate::{
-    Attachment, BlockVolume, Description, Error, FsckReport, GcReport, Label, Parts, Pinned,
-    Reference, Staged, Storage, Usage, VolumeError, VolumeName, installation,
+    Attachment, BlockVolume, Description, Error, FsckReport, GcReport, Label, ListPlace, Parts,
+    Pinned, Reference, Staged, Storage, Usage, VolumeError, VolumeName, installation,
 };
 
 #[derive(Clone)]
@@ -204,6 +205,17 @@ impl Engine {
         Ok(self.0.volumes.list().await?)
     }
 
+    /// Volumes by id, each followed by its checkpoints by label, and where the next page starts.
+    /// With `only`, no other volume is read.
+    pub async fn list_page(
+        &self,
+        only: Option<u64>,
+        start: ListPlace,
+        items_max: usize,
+    ) -> Result<(Vec<Description>, Option<ListPlace>), Error> {
+        Ok(self.0.volumes.list_page(only, start, items_max).await?)
+    }
+
     pub async fn describe(&self, reference: &Reference) -> Result<Description, Error> {
         Ok(self.0.volumes.describe(reference).await?)
     }
@@ -254,9 +266,12 @@ impl Engine {
         Ok(of_blocks(self.0.volumes.attachments().await?))
     }
 
-    /// Those of every host.
-    pub async fn all_attachments(&self) -> Result<Vec<Attachment>, Error> {
-        Ok(of_blocks(self.0.volumes.all_attachments().await?))
+    /// Those of the volumes with these ids and of their checkpoints, on every host.
+    pub async fn attachments_within(
+        &self,
+        ids: RangeInclusive<u64>,
+    ) -> Result<Vec<Attachment>, Error> {
+        Ok(of_blocks(self.0.volumes.attachments_within(ids).await?))
     }
 
     /// Those of a volume and its checkpoints, on every host.

@@ -21,7 +21,8 @@ pub use coppice_replica::protocol as node_protocol;
 pub use coppice_volume::{Annex, quota};
 pub use coppice_volume::{
     Attachment, BlockVolume, BootDisk, Changes, Description, HostId, ImageId, Import, Kind, Label,
-    NameError, Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError, VolumeName,
+    ListPlace, NameError, Origin, Pinned, Reference, SIZE_BYTES_MAX, Staged, VolumeError,
+    VolumeName,
 };
 pub use directory::{
     ClusterOptions, ColdDisk, EmbeddedOptions, MASTER_KEY_FILE, StorageNode, create_master_key,

@@ -30,6 +30,6 @@ pub use hosts::{HostId, Hosts, SoleHost};
 pub(crate) use quota::Account;
 pub use tables::{Kind, Origin};
 pub use volumes::{
-    Attachment, Changes, Description, ImageId, Import, PinTicket, Pinned, SIZE_BYTES_MAX, Served,
-    Staged, Unsettled, Volumes,
+    Attachment, Changes, Description, ImageId, Import, ListPlace, PinTicket, Pinned,
+    SIZE_BYTES_MAX, Served, Staged, Unsettled, Volumes,
 };

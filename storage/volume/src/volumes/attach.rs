@@ -23,7 +23,7 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    fn new(id: u64, record: AttachmentRecord) -> Self {
+    pub(super) fn new(id: u64, record: AttachmentRecord) -> Self {
         let AttachmentRecord { reference, host, endpoint, read_only, .. } = record;
         Self { id, reference, host, endpoint, read_only }
     }

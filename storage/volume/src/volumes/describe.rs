@@ -60,9 +60,7 @@ impl Volumes {
             all.extend(reference.map(|found| of_checkpoint(id, found, &record)));
         }
         all.extend(volumes.into_iter().map(|(id, record)| of_volume(id, record)));
-        all.sort_by_cached_key(|Description { reference, created_unix_ms, .. }| {
-            (reference.volume.clone(), reference.label.is_some(), *created_unix_ms)
-        });
+        all.sort_by_cached_key(Description::rank);
         Ok(all)
     }
 }
