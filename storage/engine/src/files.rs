@@ -7,6 +7,7 @@ use coppice_network::Message;
 use coppice_runtime::Budget;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::cluster::Request;
 use crate::command::Command;
@@ -120,15 +121,16 @@ impl Engine {
             }
             _ => return Ok(()),
         };
-        if volumes.describe(&name.head()).await?.kind != Kind::Files {
+        let Description { kind, volume_id, .. } = volumes.describe(&name.head()).await?;
+        if kind != Kind::Files {
             return Ok(());
         }
         match command {
-            Command::Restore(..) => files.let_go(name, is_head, true).await,
-            Command::DeleteIfEmpty(_) => files.let_go(name, |_| true, true).await,
+            Command::Restore(..) => self.clear(name, volume_id, is_head).await,
+            Command::DeleteIfEmpty(_) => self.clear(name, volume_id, |_| true).await,
             Command::Release(_) => files.let_go(name, is_head, false).await,
             Command::Delete { reference, .. } => {
-                files.let_go(name, |other| is_head(reference) || other == reference, true).await
+                self.clear(name, volume_id, |other| is_head(reference) || other == reference).await
             }
             // Measuring space is no reason to fence a mount.
             Command::Settle(_)
@@ -137,6 +139,25 @@ impl Engine {
                 Ok(())
             }
             _ => files.settle(name).await,
+        }
+    }
+
+    /// Stops serving the chosen states. An S3 transfer that stands still while this waits for it is
+    /// cut off, since its gateway may have died.
+    async fn clear(
+        &self,
+        name: &VolumeName,
+        volume_id: u64,
+        is_chosen: impl Fn(&Reference) -> bool,
+    ) -> Result<(), FilesError> {
+        let start = Instant::now();
+        match self.0.files.let_go(name, &is_chosen, true).await {
+            Err(FilesError::Volume(VolumeError::Attached { .. }))
+                if self.0.objects.end_stalled_transfers(volume_id, start) =>
+            {
+                self.0.files.let_go(name, &is_chosen, true).await
+            }
+            outcome => outcome,
         }
     }
 }

@@ -132,6 +132,15 @@ impl Transfers {
         chosen.map(|(handle, (it, _))| (*handle, it.owner.clone())).collect()
     }
 
+    /// Returns whether there were any.
+    pub fn remove_silent_since(&self, volume_id: u64, since: Instant) -> bool {
+        let mut transfers = self.0.lock();
+        let count = transfers.len();
+        transfers
+            .retain(|_, (it, last_used)| it.owner.volume_id() != volume_id || *last_used > since);
+        transfers.len() < count
+    }
+
     pub fn remove_idle(&self) {
         self.0.lock().retain(|_, (_, last_used)| last_used.elapsed() < IDLE_TIME_MAX);
     }

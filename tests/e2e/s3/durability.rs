@@ -130,3 +130,18 @@ fn an_interrupted_upload_leaves_the_old_object_and_no_garbage() {
     wait_until("the upload is dropped", || stored_bytes() < MIB);
     assert_eq!(s3.ok("GET /work/file", b""), b"old");
 }
+
+#[test]
+fn a_transfer_whose_gateway_has_died_does_not_keep_its_volume_from_being_deleted() {
+    let cluster = Cluster::start();
+    let [owner, mut relay] = [(); 2].map(|()| cluster.host_with(&[S3_ARGUMENT]));
+    let mut s3 = owner.s3().connect();
+    s3.ok("PUT /work", b"");
+    s3.ok("PUT /work/file", b"old");
+    let mut stranded = relay.s3().connect();
+    stranded.start("PUT /work/file", 9 * MIB as usize, &noise(1, 8 * MIB as usize)).unwrap();
+    let stored_bytes = || owner.json(&["info", "work"])["own_bytes"].as_u64().unwrap();
+    wait_until("the upload is staged", || stored_bytes() > 4 * MIB);
+    relay.kill();
+    owner.run(&["delete", "work"]);
+}

@@ -79,6 +79,11 @@ impl Objects {
         tokio::join!(biased; forgetting, expiring);
     }
 
+    /// Cuts off the volume's transfers that have not moved since then. Returns whether it had any.
+    pub fn end_stalled_transfers(&self, volume_id: u64, since: Instant) -> bool {
+        self.0.transfers.remove_silent_since(volume_id, since)
+    }
+
     pub(super) fn expire_soon(&self, target: &Target) {
         let (objects, target) = (self.clone(), target.clone());
         self.0.runtime.spawn(async move { objects.expire(&target, objects.now()).await }.boxed());
