@@ -11,7 +11,7 @@ use s3s::auth::{S3Auth, SecretKey};
 use crate::Result;
 use crate::address::Address;
 use crate::error::{denied, fault, invalid_argument, invalid_request, of_access};
-use crate::text::Headers;
+use crate::text::{self, Headers};
 
 const PRESIGNED_SECONDS_MAX: i128 = 7 * 86_400;
 const SKEW_SECONDS_MAX: i128 = 900;
@@ -48,14 +48,36 @@ pub enum Scheme {
 }
 
 /// Refuses a request whose signature, even if it is right, would not cover all that it asks for.
-pub fn inspect(headers: &HeaderMap, address: &Address, now_seconds: i128) -> Result<Scheme> {
+/// Moves what is signed to where s3s looks for it.
+pub fn inspect(headers: &mut HeaderMap, address: &Address, now_seconds: i128) -> Result<Scheme> {
+    let scheme = scheme_of(headers, address, now_seconds)?;
+    if scheme == Scheme::PresignedV2 {
+        // Version 2 signs them as headers, wherever they are sent.
+        adopt_parameters(headers, address);
+    } else if scheme == Scheme::Header && !headers.contains_key("x-amz-date") {
+        let undated = || denied("AWS authentication requires a valid Date or x-amz-date header");
+        let date = headers.text("date").and_then(signing_time).ok_or_else(undated)?;
+        headers.set("x-amz-date", date);
+    }
+    Ok(scheme)
+}
+
+/// A `Date` header as version 4 signs it, such as 20300101T000000Z.
+fn signing_time(date: &str) -> Option<String> {
+    match text::parse_http_date(date) {
+        Some(time) => Some(text::iso_date(time).get(..19)?.replace(['-', ':'], "") + "Z"),
+        None => date.ends_with('Z').then(|| date.to_owned()),
+    }
+}
+
+fn scheme_of(headers: &HeaderMap, address: &Address, now_seconds: i128) -> Result<Scheme> {
     let malformed = |message| fault(400, "AuthorizationQueryParametersError", message);
     let mut authorizations = headers.get_all("authorization").iter();
     let (header, second) = (authorizations.next(), authorizations.next());
     let number = |name| address.parameter(name).and_then(|text| text.parse::<i128>().ok());
     let has = |name| address.parameter(name).is_some();
     let (scheme, signed) = match (header, has("X-Amz-Signature"), has("Signature")) {
-        (None, false, false) => {
+        (header, false, false) if header.is_none_or(|header| header.is_empty()) => {
             return Err(denied("there is no anonymous access: sign with a token's keys"));
         }
         (Some(header), false, false) if second.is_none() => {
@@ -69,9 +91,6 @@ pub fn inspect(headers: &HeaderMap, address: &Address, now_seconds: i128) -> Res
             let list = lists.next().filter(|_| lists.next().is_none());
             let unreadable =
                 || fault(400, "AuthorizationHeaderMalformed", "SignedHeaders must be given once");
-            if !headers.contains_key("x-amz-date") {
-                return Err(denied("AWS authentication requires a valid x-amz-date header"));
-            }
             (Scheme::Header, list.and_then(|list| list.split(',').next()).ok_or_else(unreadable)?)
         }
         (None, true, false) => {

@@ -167,3 +167,15 @@ fn the_write_back_backlog_shows_while_a_bucket_is_away() {
     proxy.set_stalled(false);
     wait_until("the backlog goes", || port.value("coppice_write_back_pending_files") == 0.0);
 }
+
+#[test]
+fn audit_lines_come_out_at_every_level_but_off() {
+    for (level, is_audited) in [("error", true), ("off", false)] {
+        let host = Host::start_with(&["--log-format=json", "--log", level]);
+        host.run(&["create", "disk", "--size=1M"]);
+        let log = host.log();
+        let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        assert!(lines.all(|line| line["target"] == "audit"), "{log}");
+        assert_eq!(log.contains("disk"), is_audited, "{log}");
+    }
+}
