@@ -22,7 +22,7 @@ S3_CLIENTS_PREFIX := $(CACHE)/s3-clients
 EMULATORS_PREFIX := $(CACHE)/emulators
 export PATH := $(S3_CLIENTS_PREFIX)/links:$(EMULATORS_PREFIX)/links:$(PATH):$(MINIO_PREFIX)/bin:$(SUITES_PREFIX)/bin
 
-.PHONY: build deb test lint bench soak s3s-e2e demo cluster setup setup-build setup-s3-clients
+.PHONY: build deb test lint bench soak samples s3s-e2e demo cluster setup setup-build setup-s3-clients
 .NOTPARALLEL:
 
 build: setup-build
@@ -50,6 +50,10 @@ soak: setup
 	COPPICE_FSX_OPERATIONS=1000000 COPPICE_CONTENTION_SECONDS=60 COPPICE_MOUNT_SEEDS=10 \
 		cargo test --release --locked --test e2e -- fsx never_deadlock mounts::model
 	COPPICE_SOAK_SECONDS=1800 cargo test --release --locked --workspace --test e2e -- --nocapture soak::
+
+# Writes the newest samples of the stored formats: see docs/format.md.
+samples: setup
+	COPPICE_KEEP_SAMPLES=1 cargo test --release --locked --workspace --test e2e samples_that_are_written_now
 
 # Apart from `make test`, because it compiles an AWS SDK of its own.
 s3s-e2e: build

@@ -8,6 +8,7 @@ mod cluster;
 mod config;
 mod daemon;
 mod host;
+mod keys;
 mod limits;
 mod monitor;
 mod mount;

@@ -131,7 +131,8 @@ impl Gateway {
                 .boxed()
                 .await;
         }
-        let scheme = signature::inspect(&mut request.headers, &address, self.context.now().seconds())?;
+        let scheme =
+            signature::inspect(&mut request.headers, &address, self.context.now().seconds())?;
         if let Some(kind) = request.headers.text("x-amz-content-sha256")
             && let Some(kind) = kind.strip_prefix("STREAMING-")
         {

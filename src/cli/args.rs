@@ -37,6 +37,9 @@ pub enum Command {
     /// Set up a cluster
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Show and rotate the master key
+    #[command(subcommand)]
+    Key(crate::keys::KeyCommand),
     /// Mount a file volume or its checkpoint on a directory
     Mount(crate::mount::MountOptions),
     /// Make all of a mount's changes durable, and unmount it
@@ -65,6 +68,9 @@ pub enum ClientCommand {
         /// A file volume, to mount
         #[arg(long, group = "kind")]
         files: bool,
+        /// Store it and its branches only in these zones of a cluster, at least three
+        #[arg(long, value_name = "ZONE,...", value_delimiter = ',')]
+        zones: Option<Vec<String>>,
         #[command(flatten)]
         link: crate::bucket::LinkOptions,
     },

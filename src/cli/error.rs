@@ -47,6 +47,11 @@ pub enum CliError {
     Interrupted,
     #[error("fsck found {0} problem(s): restore or delete the volumes that it names")]
     Problems(usize),
+    #[error(
+        "{0} segment(s) are still under a former key: check that every host is up and has the \
+         master key, and run this again"
+    )]
+    OldSegments(u64),
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),
     #[error("the system refused a resource that the command needs: {0}")]

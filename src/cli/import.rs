@@ -30,10 +30,13 @@ pub struct ImportOptions {
     /// Speak to a registry without TLS, credentials included
     #[arg(long)]
     plain_http: bool,
+    /// Store it and its branches only in these zones of a cluster, at least three
+    #[arg(long, value_name = "ZONE,...", value_delimiter = ',')]
+    zones: Option<Vec<String>>,
 }
 
 pub async fn run(client: &mut Client, options: ImportOptions) -> Result<Description, CliError> {
-    let ImportOptions { name, source, size, platform, plain_http } = options;
+    let ImportOptions { name, source, size, platform, plain_http, zones } = options;
     // The host checks this too, but only after the source has been read, which can take long.
     match client.info(&Reference { volume: name.clone(), label: None }).await {
         Ok(_) => {
@@ -45,11 +48,17 @@ pub async fn run(client: &mut Client, options: ImportOptions) -> Result<Descript
         }
         Err(_) => {}
     }
+    let zones = zones.map(|zones| zones.join(","));
+    if zones.is_some() {
+        // Without an image this only checks them.
+        let request = ImportRequest { size_bytes: 0, image_id: None, zones: zones.clone() };
+        client.reuse(&name, &request).await?;
+    }
     let options = Options { size_bytes: size, platform, plain_http };
     let opened = tokio::task::spawn_blocking(move || open(&source, &options)).await;
     let image = opened.map_err(|panic| CliError::System(panic.into()))??;
     let image_id = image.identity().and_then(|identity| identity.to_owned().try_into().ok());
-    let request = ImportRequest { size_bytes: image.size_bytes(), image_id };
+    let request = ImportRequest { size_bytes: image.size_bytes(), image_id, zones };
     if request.image_id.is_some()
         && let Some(shared) = client.reuse(&name, &request).await?
     {

@@ -22,6 +22,7 @@ pub use error::CliError;
 use output::{Measure, Output, progress};
 
 use crate::api::{AttachRequest, Protocol};
+use crate::keys::{self, KeyCommand};
 use crate::{cluster, daemon, host, mount};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
@@ -64,22 +65,34 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             output.write(text.map_err(|error| CliError::Output(error.into()))?)?;
             output.end_line().map(|()| ExitCode::SUCCESS)
         }
+        Command::Key(KeyCommand::New { file }) => {
+            keys::write_new(&file, &mut Output::new(arguments.json)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Key(KeyCommand::OnHost(command)) => {
+            as_client(address(directory, is_directory_typed)?, async |client| {
+                keys::run(command, client, &mut Output::new(arguments.json)).await?;
+                Ok(ExitCode::SUCCESS)
+            })
+        }
         Command::Client(command) => {
-            // No threads: most commands take less time than starting them would.
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let runtime = runtime.map_err(CliError::System)?;
-            let outcome = runtime.block_on(async {
-                let mut client = address(directory, is_directory_typed)?.connect().await?;
-                if let Some(key) = arguments.idempotency_key {
-                    client.with_key(key);
-                }
-                run_client(command, &mut client, &mut Output::new(arguments.json)).await
-            });
-            // A failed command may have left a thread waiting for input.
-            runtime.shutdown_background();
-            outcome
+            as_client(address(directory, is_directory_typed)?, async |client| {
+                run_client(command, client, &mut Output::new(arguments.json)).await
+            })
         }
     }
+}
+
+fn as_client(
+    address: Address,
+    command: impl AsyncFnOnce(&mut Client) -> Result<ExitCode, CliError>,
+) -> Result<ExitCode, CliError> {
+    // No threads: most commands take less time than starting them would.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(CliError::System)?;
+    let outcome = runtime.block_on(async { command(&mut address.connect().await?).await });
+    // A failed command may have left a thread waiting for input.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// The URL outranks COPPICE_DATA, so that a token's limits are never left out.
@@ -107,10 +120,10 @@ async fn run_client(
     output: &mut Output,
 ) -> Result<ExitCode, CliError> {
     match command {
-        ClientCommand::Create { name, size, files, link } => {
+        ClientCommand::Create { name, size, files, zones, link } => {
             let bucket = link.into_link()?;
             let volume = client
-                .create(crate::api::CreateRequest { name, size_bytes: size, files, bucket })
+                .create(crate::api::CreateRequest { name, size_bytes: size, files, bucket, zones })
                 .await?;
             output.show(&volume, report::sized("created", &volume))?;
         }

@@ -38,7 +38,7 @@ pub fn list(volumes: &[api::Volume]) -> String {
     table(&[heading].into_iter().chain(volumes.iter().map(row)).collect::<Vec<_>>())
 }
 
-pub fn info(api::Info { volume, usage, mounts, bucket, limits }: &api::Info) -> String {
+pub fn info(api::Info { volume, usage, zones, mounts, bucket, limits }: &api::Info) -> String {
     let description = &volume.description;
     let mut rows = vec![
         ("name", description.reference.to_string()),
@@ -49,6 +49,7 @@ pub fn info(api::Info { volume, usage, mounts, bucket, limits }: &api::Info) -> 
         ("created", created(description)),
     ];
     rows.extend(origin(description).map(|origin| ("from", origin)));
+    rows.extend((!zones.is_empty()).then(|| ("zones", zones.join(", "))));
     rows.extend(volume.attachments.iter().map(|each| ("attached", attachment(each))));
     rows.extend(mounts.iter().map(|each| ("mounted", mount(each))));
     rows.extend(bucket.iter().flat_map(crate::bucket::rows));

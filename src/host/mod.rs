@@ -52,14 +52,13 @@ impl Host {
     /// Returns when every attachment serves again or is marked as failed.
     async fn open(engine: Engine, directory: PathBuf) -> Result<Self, ApiError> {
         let attachments = Attachments::recover(engine.clone()).await?;
-        let tokens =
-            Tokens::new(engine.catalog().clone(), engine.runtime().clone(), engine.master_key());
+        let tokens = Tokens::new(engine.catalog().clone(), engine.runtime().clone(), engine.keys());
         let host = Self(Arc::new(Shared {
             tokens,
             ledger: Ledger::new(
                 engine.catalog().clone(),
                 engine.runtime().clone(),
-                engine.master_key().clone(),
+                engine.keys().clone(),
             ),
             engine,
             sandboxes: Sandboxes::new(&directory),

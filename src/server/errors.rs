@@ -96,6 +96,7 @@ impl From<LedgerError> for ApiError {
                 Self::new(Code::RateLimited, error).retry_after(ledger::SWEEP_INTERVAL)
             }
             LedgerError::Catalog(error) => VolumeError::from(error).into(),
+            LedgerError::Key(error) => VolumeError::from(error).into(),
         }
     }
 }

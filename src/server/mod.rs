@@ -39,6 +39,7 @@ fn routes() -> impl Iterator<Item = Route> {
         installation::routes(),
         crate::bucket::routes(),
         crate::limits::routes(),
+        crate::keys::routes(),
         crate::mount::routes(),
         crate::vm::routes(),
         access::routes(),

@@ -12,7 +12,7 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use coppice_access::Grant;
 use coppice_device::{BlockDevice, Write};
-use coppice_engine::BlockVolume;
+use coppice_engine::{BlockVolume, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
@@ -63,13 +63,19 @@ async fn reuse(
     reuse_for(&host, &name, &request).await.map(Json)
 }
 
+async fn placing(host: &Host, request: &api::ImportRequest) -> Result<Engine, ApiError> {
+    let zones = request.zones.as_ref().map(|zones| zones.split(',').map(String::from).collect());
+    super::volumes::placing(host, zones).await
+}
+
 async fn reuse_for(
     host: &Host,
     name: &VolumeName,
     request: &api::ImportRequest,
 ) -> Result<Option<Description>, ApiError> {
+    let engine = placing(host, request).await?;
     let Some(image) = &request.image_id else { return Ok(None) };
-    Ok(host.engine().reuse_image(name, image, request.size_bytes).await?)
+    Ok(engine.reuse_image(name, image, request.size_bytes).await?)
 }
 
 /// Hanging up on a client that is still sending would give it a broken pipe, not our reply.
@@ -85,7 +91,8 @@ async fn import_from(
     request: &api::ImportRequest,
     body: &mut BodyDataStream,
 ) -> Result<Description, ApiError> {
-    let staged = host.engine().import(name, request.size_bytes, request.image_id.clone()).await?;
+    let engine = placing(host, request).await?;
+    let staged = engine.import(name, request.size_bytes, request.image_id.clone()).await?;
     let fill = host.transfer(async {
         let frames = frames::Reader::new(StreamReader::new(body.map_err(io::Error::other)));
         let batches = stream::try_unfold(frames, |mut frames| async {

@@ -3,6 +3,7 @@
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use coppice_access::Grant;
+use coppice_engine::Engine;
 
 use super::Reply;
 use super::route::{self, Route, get, post};
@@ -47,13 +48,14 @@ async fn info(
         api::Kind::Files => host.engine().mounts(&reference).await?,
         api::Kind::Block => Vec::new(),
     };
+    let zones = host.engine().zones_of(description.volume_id).await?;
     let bucket = match description.bucket_source {
         Some(_) => Some(host.engine().bucket_status(&reference).await?),
         None => None,
     };
     let limits = crate::limits::if_set(host.engine(), &reference.volume).await?;
     let volume = api::Volume { description, attachments };
-    Ok(Json(api::Info { volume, usage, mounts, bucket, limits }))
+    Ok(Json(api::Info { volume, usage, mounts, zones, bucket, limits }))
 }
 
 /// A branch's token must not learn what it was branched from.
@@ -63,13 +65,22 @@ pub fn redact(mut description: Description, grant: &Grant) -> Description {
     description
 }
 
+/// The engine that makes a volume in these zones, or anywhere.
+pub(super) async fn placing(host: &Host, zones: Option<Vec<String>>) -> Result<Engine, ApiError> {
+    Ok(match zones {
+        Some(zones) => host.engine().held_to(&zones).await?,
+        None => host.engine().clone(),
+    })
+}
+
 async fn create(host: State<Host>, Json(request): Json<api::CreateRequest>) -> Reply<Description> {
+    let engine = placing(&host, request.zones).await?;
     Ok(Json(match (request.size_bytes, request.files, request.bucket) {
-        (Some(size_bytes), false, None) => host.engine().create(&request.name, size_bytes).await?,
-        (None, true, None) => host.engine().create_files(&request.name).await?,
+        (Some(size_bytes), false, None) => engine.create(&request.name, size_bytes).await?,
+        (None, true, None) => engine.create_files(&request.name).await?,
         (None, _, Some(link)) => {
             let settings = crate::bucket::settings(link).map_err(coppice_engine::Error::Bucket)?;
-            host.engine().create_on_bucket(&request.name, settings).await?
+            engine.create_on_bucket(&request.name, settings).await?
         }
         _ => {
             return Err(ApiError::new(

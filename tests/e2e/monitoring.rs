@@ -174,7 +174,8 @@ fn audit_lines_come_out_at_every_level_but_off() {
         let host = Host::start_with(&["--log-format=json", "--log", level]);
         host.run(&["create", "disk", "--size=1M"]);
         let log = host.log();
-        let mut lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let mut lines =
+            log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
         assert!(lines.all(|line| line["target"] == "audit"), "{log}");
         assert_eq!(log.contains("disk"), is_audited, "{log}");
     }

@@ -6,6 +6,7 @@
 pub mod bucket;
 mod cluster;
 mod image;
+mod keys;
 mod names;
 pub mod sandbox;
 mod space;
@@ -13,6 +14,7 @@ mod volume;
 
 pub use cluster::{HostId, HostStatus, NodeStatus, Status};
 pub use image::ImageId;
+pub use keys::{HostKeys, KeyStatus};
 pub use names::{Label, NameError, Reference, VolumeName};
 pub use space::{FsckReport, GcReport, Problem, Usage};
 pub use volume::{Description, Kind, Mount, Origin, WrongKind};

@@ -51,7 +51,11 @@ struct Link {
 
 impl Proxy {
     pub fn start(target: SocketAddr) -> io::Result<Self> {
-        let listener = Arc::new(TcpListener::bind("127.0.0.1:0")?);
+        Self::start_at(SocketAddr::from(([127, 0, 0, 1], 0)), target)
+    }
+
+    pub fn start_at(address: SocketAddr, target: SocketAddr) -> io::Result<Self> {
+        let listener = Arc::new(TcpListener::bind(address)?);
         let proxy = Self { address: listener.local_addr()?, listener, shared: Arc::default() };
         let (listener, shared) = (proxy.listener.clone(), proxy.shared.clone());
         thread::spawn(move || {

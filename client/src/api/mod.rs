@@ -3,6 +3,7 @@
 pub mod bucket;
 mod failure;
 pub mod frames;
+mod keys;
 mod limits;
 mod page;
 pub mod sandbox;
@@ -16,6 +17,7 @@ pub use coppice_types::{
     NodeStatus, Origin, Problem, Reference, Status, Usage, VolumeName,
 };
 pub use failure::{Code, ErrorBody, Failure};
+pub use keys::*;
 pub use limits::{Limits, LimitsRequest, LimitsUsed};
 pub use page::{PAGE_ITEMS_MAX, Page, Paging};
 pub use tokens::*;

@@ -36,6 +36,9 @@ pub struct Info {
     /// Of a volume whose files come from a bucket.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<bucket::Status>,
+    /// The zones that it is held to. Empty if it may be stored anywhere.
+    #[serde(default)]
+    pub zones: Vec<String>,
     /// Absent unless one is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<super::Limits>,
@@ -163,15 +166,18 @@ pub struct CreateRequest {
     pub files: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bucket: Option<bucket::Link>,
+    /// The only zones that may store it and its branches, 3 to 16 of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zones: Option<Vec<String>>,
 }
 
 impl CreateRequest {
     pub fn block(name: VolumeName, size_bytes: u64) -> Self {
-        Self { name, size_bytes: Some(size_bytes), files: false, bucket: None }
+        Self { name, size_bytes: Some(size_bytes), files: false, bucket: None, zones: None }
     }
 
     pub fn files(name: VolumeName) -> Self {
-        Self { name, size_bytes: None, files: true, bucket: None }
+        Self { name, size_bytes: None, files: true, bucket: None, zones: None }
     }
 }
 
@@ -194,6 +200,9 @@ pub struct ImportRequest {
     pub size_bytes: u64,
     /// Vouches that the volume holds this container image.
     pub image_id: Option<ImageId>,
+    /// The only zones that may store it and its branches, with commas between them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zones: Option<String>,
 }
 
 /// For resize.

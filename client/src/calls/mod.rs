@@ -2,6 +2,7 @@
 
 mod buckets;
 mod host;
+mod keys;
 mod limits;
 mod sandboxes;
 mod streams;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coppice_catalog::{Catalog, CatalogError, Table};
-use coppice_log::MasterKey;
+use coppice_log::{Keyring, LogError};
 use coppice_runtime::Runtime;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,8 @@ pub enum LedgerError {
     Full(usize),
     #[error(transparent)]
     Catalog(#[from] CatalogError),
+    #[error(transparent)]
+    Key(#[from] LogError),
 }
 
 pub fn fingerprint(request: &[&[u8]]) -> [u8; 32] {
@@ -86,14 +88,14 @@ fn share(name: &str) -> String {
 pub struct Ledger {
     catalog: Catalog,
     runtime: Runtime,
-    key: MasterKey,
+    keys: Keyring,
     /// By share: what the last sweep left, and what this host has added since.
     units: Mutex<BTreeMap<String, usize>>,
 }
 
 impl Ledger {
-    pub fn new(catalog: Catalog, runtime: Runtime, key: MasterKey) -> Self {
-        Self { catalog, runtime, key, units: Mutex::default() }
+    pub fn new(catalog: Catalog, runtime: Runtime, keys: Keyring) -> Self {
+        Self { catalog, runtime, keys, units: Mutex::default() }
     }
 
     /// Gives `None` if the caller now has the slot and must run the request, or else what is there.
@@ -139,13 +141,13 @@ impl Ledger {
     }
 
     pub async fn open(&self, slot: &Slot, row: &Row) -> Result<Record, LedgerError> {
-        let plain = self.key.open(slot.name.as_bytes(), &row.sealed);
+        let plain = self.keys.open(slot.name.as_bytes(), &row.sealed).await?;
         let record = plain.and_then(|plain| postcard::from_bytes(&plain).ok());
         Ok(record.ok_or(DAMAGED)?)
     }
 
     async fn seal(&self, slot: &Slot, record: &Record) -> Result<Row, LedgerError> {
-        let (runtime, key) = (&self.runtime, &self.key);
+        let (runtime, key) = (&self.runtime, self.keys.latest().await?);
         let plain = postcard::to_stdvec(record).map_err(|_| DAMAGED)?;
         let sealed = key.seal(slot.name.as_bytes(), runtime.random_bytes(), &plain);
         Ok(Row { expires_unix_ms: runtime.unix_millis() + LIFE.as_millis() as u64, sealed })

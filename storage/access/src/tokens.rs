@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use coppice_catalog::Catalog;
-use coppice_log::MasterKey;
+use coppice_log::{Keyring, Rotation};
 use coppice_runtime::Runtime;
 use coppice_volume::quota::tables::FOUNDERS;
 use coppice_volume::tables::{NAMES, VOLUMES, VolumeId};
@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::credentials::{parse_access_key_id, parse_token};
+use crate::credentials::{Proofs, parse_access_key_id, parse_token};
 use crate::record::{Record, TOKENS, Terms};
 use crate::{AccessError, Credentials, Grant, Scope, Secret, TokenId};
 
@@ -48,12 +48,12 @@ impl Token {
 pub struct Tokens {
     catalog: Catalog,
     runtime: Runtime,
-    key: [u8; 32],
+    keys: Keyring,
 }
 
 impl Tokens {
-    pub fn new(catalog: Catalog, runtime: Runtime, master_key: &MasterKey) -> Self {
-        Self { catalog, runtime, key: master_key.derive("coppice 2027 token secrets") }
+    pub fn new(catalog: Catalog, runtime: Runtime, keys: &Keyring) -> Self {
+        Self { catalog, runtime, keys: keys.clone() }
     }
 
     /// `maker` must have been authorised. The new token ends when that one is revoked or expires.
@@ -107,11 +107,12 @@ impl Tokens {
             terms.volume = Some((VolumeId(volume_id), read_only));
             terms.founder = self.catalog.get(&FOUNDERS, &VolumeId(volume_id)).await?;
         }
-        let record = Record::new(terms, self.runtime.random_bytes(), now);
+        let salt = self.keys.mark(self.runtime.random_bytes()).await.map_err(VolumeError::from)?;
+        let record = Record::new(terms, salt, now);
         loop {
             let id = TokenId(u64::from_be_bytes(self.runtime.random_bytes()));
             if self.catalog.commit(TOKENS.insert(&id, &record)).await? {
-                let credentials = Credentials::new(id, &record.proofs(id, &self.key));
+                let credentials = Credentials::new(id, &self.proofs(id, &record).await?);
                 return Ok((Token::new(id, scope, &record), credentials));
             }
         }
@@ -184,7 +185,7 @@ impl Tokens {
     pub async fn authenticate(&self, token: &str) -> Result<Grant, AccessError> {
         let (id, bearer) = parse_token(token).ok_or(AccessError::Unauthenticated)?;
         let record = self.record(id).await?;
-        if record.proofs(id, &self.key).bearer != bearer {
+        if self.proofs(id, &record).await?.bearer != bearer {
             return Err(AccessError::Unauthenticated);
         }
         self.grant(id, &record).await
@@ -199,7 +200,8 @@ impl Tokens {
     ) -> Result<Grant, AccessError> {
         let id = parse_access_key_id(access_key_id).ok_or(AccessError::Unauthenticated)?;
         let record = self.record(id).await?;
-        if !is_signed_by(&Credentials::new(id, &record.proofs(id, &self.key)).secret_access_key) {
+        if !is_signed_by(&Credentials::new(id, &self.proofs(id, &record).await?).secret_access_key)
+        {
             return Err(AccessError::Unauthenticated);
         }
         self.grant(id, &record).await
@@ -232,6 +234,21 @@ impl Tokens {
             () = expired, if grant.terms.expires_unix_ms.is_some() => {}
             () = revoked => {}
         }
+    }
+
+    /// A token stays with the master key that it was made under.
+    async fn proofs(&self, id: TokenId, record: &Record) -> Result<Proofs, AccessError> {
+        let master_key = self.keys.key_of(&record.salt).await.map_err(VolumeError::from)?;
+        Ok(record.proofs(id, &master_key.derive("coppice 2027 token secrets")))
+    }
+
+    /// Those whose secrets a former master key can derive.
+    pub async fn under_former_keys(&self) -> Result<Vec<TokenId>, AccessError> {
+        let mut records = self.catalog.list(&TOKENS).await?;
+        let rotation = Rotation::latest(&self.catalog).await?;
+        records
+            .retain(|(_, record)| rotation.as_ref().is_some_and(|it| it.came_after(&record.salt)));
+        Ok(records.into_iter().map(|(id, _)| id).collect())
     }
 
     async fn record(&self, id: TokenId) -> Result<Record, AccessError> {

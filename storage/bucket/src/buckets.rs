@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use async_trait::async_trait;
 use coppice_catalog::{Catalog, Table};
 use coppice_files::{FilesError, Mirror, Mirrors, Owner};
-use coppice_log::MasterKey;
+use coppice_log::Keyring;
 use coppice_runtime::{Budget, Runtime};
 use coppice_volume::tables::{CHECKPOINTS, VOLUMES, VolumeId};
 use coppice_volume::{Description, Pinned, Reference, VolumeError, VolumeName, Volumes};
@@ -37,7 +37,6 @@ pub(crate) struct Shared {
     pub volumes: Volumes,
     pub cache: Cache,
     pub uploads: Budget,
-    master_key: MasterKey,
     connection: OnceLock<Connection>,
     /// Each with the sealed settings that its client was made from.
     links: Mutex<BTreeMap<u64, (Sealed, Weak<Link>)>>,
@@ -58,12 +57,11 @@ fn keeper_name(source: u64) -> String {
 }
 
 impl Buckets {
-    pub fn new(volumes: Volumes, master_key: MasterKey, memory_bytes: u64) -> Self {
+    pub fn new(volumes: Volumes, memory_bytes: u64) -> Self {
         Self(Arc::new(Shared {
             cache: Cache::new(volumes.segments().clone(), memory_bytes * 2 / 3),
             uploads: Budget::new(memory_bytes / 3),
             volumes,
-            master_key,
             connection: OnceLock::new(),
             links: Mutex::default(),
         }))
@@ -86,6 +84,10 @@ impl Buckets {
         self.0.volumes.segments().catalog()
     }
 
+    fn keys(&self) -> &Keyring {
+        self.0.volumes.segments().keys()
+    }
+
     fn connection(&self) -> Result<&Connection> {
         self.0.connection.get().ok_or(FilesError::NewTenure.into())
     }
@@ -96,19 +98,22 @@ impl Buckets {
 
     fn seal(&self, source: VolumeId, settings: &Settings) -> Vec<u8> {
         let plain = coppice_posix::layout::encode(settings);
-        self.0.master_key.seal(&source.0.to_le_bytes(), self.runtime().random_bytes(), &plain)
+        self.keys().current().seal(&source.0.to_le_bytes(), self.runtime().random_bytes(), &plain)
     }
 
     async fn settings(&self, source: u64) -> Result<(Vec<u8>, Settings)> {
         let sealed = self.catalog().get(&SETTINGS, &VolumeId(source)).await?;
         let sealed = sealed.ok_or(BucketError::NoSettings)?;
-        let plain = self.0.master_key.open(&source.to_le_bytes(), &sealed);
+        let plain = self.keys().open(&source.to_le_bytes(), &sealed).await;
+        let plain = plain.map_err(VolumeError::from)?;
         let settings = plain.and_then(|plain| coppice_posix::layout::decode(0, &plain).ok());
         Ok((sealed, settings.ok_or(BucketError::NoSettings)?))
     }
 
     /// Lists one key and looks at it. Nothing is written to find out whether writing is allowed.
     async fn check(&self, settings: &Settings) -> Result<()> {
+        // They are about to be sealed, which must not be under a key that was replaced.
+        self.keys().refresh().await.map_err(VolumeError::from)?;
         let link = Link::new(0, settings, self.client(settings), self.runtime().clone());
         let is_plain = |key: &str| key.split('/').all(crate::listing::is_name);
         match link.probe().await?.objects.pop().filter(|(key, _)| is_plain(key)) {

@@ -32,7 +32,8 @@ struct EnginePins(Weak<Shared>);
 #[async_trait]
 impl Pins for EnginePins {
     async fn pin(&self, reference: &Reference) -> Result<Pinned, String> {
-        let engine = Engine(self.0.upgrade().ok_or("the host is stopping")?, None);
+        let engine =
+            Engine(self.0.upgrade().ok_or("the host is stopping")?, None, Default::default());
         engine.pin(reference).await.map_err(|error| error.to_string())
     }
 }
@@ -43,7 +44,9 @@ impl Engine {
         let shared = Arc::downgrade(&self.0);
         self.0.buckets.connect(connector, Arc::new(EnginePins(shared.clone())));
         self.runtime().spawn(async move {
-            while let Some(engine) = shared.upgrade().map(|shared| Self(shared, None)) {
+            while let Some(engine) =
+                shared.upgrade().map(|shared| Self(shared, None, Default::default()))
+            {
                 if let Err(error) = engine.tend_buckets().await {
                     tracing::debug!(%error, "cannot tend the volumes on buckets");
                 }
@@ -71,6 +74,9 @@ impl Engine {
         name: &VolumeName,
         settings: Settings,
     ) -> Result<Description, Error> {
+        if !self.2.is_anywhere() {
+            return Err(Error::BucketInZones);
+        }
         let name = name.clone();
         Ok(self
             .complete(|engine| async move { engine.0.buckets.create(&name, &settings).await })

@@ -44,6 +44,8 @@ pub(crate) enum Command {
     Objects(Box<ObjectCall>, Blob),
     DeleteIfEmpty(VolumeName),
     Bucket(Reference, crate::buckets::Errand),
+    Keys,
+    Reencrypt,
 }
 
 /// A command's result, in the form in which it can cross the network.
@@ -76,7 +78,8 @@ impl Engine {
     }
 
     async fn route(&self, command: &Command) -> Outcome {
-        let is_for_leader = matches!(command, Command::Usage(_) | Command::Gc | Command::Fsck);
+        let is_for_leader =
+            matches!(command, Command::Usage(_) | Command::Gc | Command::Fsck | Command::Reencrypt);
         let leader =
             self.0.cluster.as_ref().filter(|_| is_for_leader).map(|cluster| cluster.leader());
         let outcome = match leader {
@@ -128,9 +131,11 @@ impl Engine {
             Command::SettleAll => encode(self.settle_all().await),
             Command::Usage(reference) => encode(reclaimer.usage(reference).await),
             Command::Gc => encode(reclaimer.gc().await),
+            Command::Reencrypt => encode(reclaimer.reencrypt().boxed().await),
             Command::Fsck => encode(reclaimer.fsck().await),
             Command::Mounts(reference) => encode(self.0.files.mounts(reference).await),
             Command::Bucket(reference, errand) => self.run_errand(reference, errand).boxed().await,
+            Command::Keys => encode(Ok::<_, Error>(self.own_keys().boxed().await)),
             Command::FailedAttachments => encode(self.own_failed_attachments()),
         }
     }

@@ -6,7 +6,7 @@ use coppice_bucket::Buckets;
 use coppice_catalog::Catalog;
 use coppice_files::Files;
 use coppice_log::store::{DiskStore, SegmentStore};
-use coppice_log::{MasterKey, Segments, Stores};
+use coppice_log::{Keyring, Segments, Stores, ZoneSet};
 use coppice_objects::Objects;
 use coppice_reclaim::Reclaimer;
 use coppice_runtime::{Budget, Runtime};
@@ -18,13 +18,15 @@ use tokio::task::JoinHandle;
 
 use crate::cluster::Cluster;
 use crate::command::Command;
+use crate::keys::{KeySource, keep_following};
 use crate::{
     Attachment, BlockVolume, Description, Error, FsckReport, GcReport, Label, ListPlace, Parts,
     Pinned, Reference, Staged, Storage, Usage, VolumeError, VolumeName, installation,
 };
 
+/// With the one volume that it may be confined to, and the zones of the volumes that it makes.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Option<VolumeId>);
+pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Option<VolumeId>, pub(crate) ZoneSet);
 
 pub(crate) struct Shared {
     pub volumes: Volumes,
@@ -35,7 +37,7 @@ pub(crate) struct Shared {
     pub buckets: Buckets,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
-    master_key: MasterKey,
+    pub key_source: Arc<dyn KeySource>,
     buffers: Budget,
     pub mount_buffers: Budget,
     /// None of them ends by itself.
@@ -57,8 +59,8 @@ fn of_blocks(mut attachments: Vec<Attachment>) -> Vec<Attachment> {
 
 impl Engine {
     pub async fn open(parts: Parts) -> Result<Self, Error> {
-        let Parts { runtime, storage, cold, cache, catalog, counts, master_key, limits } = parts;
-        installation::join(&catalog, &storage, &master_key).await?;
+        let Parts { runtime, storage, cold, cache, catalog, counts, key_source, limits } = parts;
+        let keys = installation::join(&catalog, &storage, &*key_source).await?;
         let (hot, hosts, cluster): (Arc<dyn SegmentStore>, Arc<dyn Hosts>, _) = match storage {
             Storage::Local(disk) => (Arc::new(DiskStore::local(disk)), Arc::new(SoleHost), None),
             Storage::Cluster(parts) => {
@@ -68,10 +70,10 @@ impl Engine {
         };
         let stores = Stores { hot, cold, cache };
         let segments =
-            Segments::new(runtime.clone(), stores, catalog, master_key.clone(), limits.segments);
+            Segments::new(runtime.clone(), stores, catalog, keys.clone(), limits.segments);
         let volumes = Volumes::open(segments, hosts, limits.volumes).await?;
         let reclaimer = Reclaimer::new(volumes.clone(), counts);
-        let buckets = Buckets::new(volumes.clone(), master_key.clone(), limits.buffer_bytes);
+        let buckets = Buckets::new(volumes.clone(), limits.buffer_bytes);
         let files = Files::new(volumes.clone(), Arc::new(buckets.clone()));
         let objects =
             Objects::new(files.clone(), volumes.segments().catalog().clone(), runtime.clone());
@@ -79,6 +81,7 @@ impl Engine {
             runtime.spawn(files.clone().resume().then(|()| std::future::pending())),
             runtime.spawn(volumes.clone().run()),
             runtime.spawn(reclaimer.clone().run()),
+            runtime.spawn(keep_following(keys, key_source.clone())),
         ];
         background
             .extend(cluster.clone().map(|cluster| runtime.spawn(cluster.run(volumes.clone()))));
@@ -92,20 +95,21 @@ impl Engine {
                 buckets,
                 reclaimer,
                 cluster,
-                master_key,
+                key_source,
                 buffers,
                 mount_buffers: Budget::new(limits.buffer_bytes / 2),
                 background,
                 directory_lock,
             }),
             None,
+            ZoneSet::default(),
         ))
     }
 
     /// An engine for a volume's token. Its commands find only the volume with this id, even if its
     /// name has passed to another by the time that they run, and are held to the family's counts.
     pub fn confined_to(&self, volume_id: Option<u64>) -> Self {
-        Self(self.0.clone(), volume_id.map(VolumeId))
+        Self(self.0.clone(), volume_id.map(VolumeId), self.2.clone())
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -117,8 +121,8 @@ impl Engine {
         self.0.volumes.segments().catalog()
     }
 
-    pub fn master_key(&self) -> &MasterKey {
-        &self.0.master_key
+    pub fn keys(&self) -> &Keyring {
+        self.0.volumes.segments().keys()
     }
 
     /// The budget for the request buffers of all front ends.
@@ -134,7 +138,7 @@ impl Engine {
     pub async fn create(&self, name: &VolumeName, size_bytes: u64) -> Result<Description, Error> {
         let name = name.clone();
         Ok(self
-            .complete(|engine| async move { engine.0.volumes.create(&name, size_bytes).await })
+            .complete(|engine| async move { engine.placing().create(&name, size_bytes).await })
             .await?)
     }
 
@@ -142,7 +146,7 @@ impl Engine {
     pub async fn stage(&self, name: &VolumeName, size_bytes: u64) -> Result<Staged, Error> {
         let name = name.clone();
         Ok(self
-            .complete(|engine| async move { engine.0.volumes.stage(&name, size_bytes).await })
+            .complete(|engine| async move { engine.placing().stage(&name, size_bytes).await })
             .await?)
     }
 
@@ -156,7 +160,7 @@ impl Engine {
         let name = name.clone();
         Ok(self
             .complete(
-                |engine| async move { engine.0.volumes.import(&name, size_bytes, image).await },
+                |engine| async move { engine.placing().import(&name, size_bytes, image).await },
             )
             .await?)
     }
@@ -171,7 +175,7 @@ impl Engine {
         let (name, image) = (name.clone(), image.clone());
         Ok(self
             .complete(|engine| async move {
-                engine.0.volumes.reuse_image(&name, &image, size_bytes).await
+                engine.placing().reuse_image(&name, &image, size_bytes).await
             })
             .await?)
     }

@@ -46,6 +46,10 @@ pub enum Error {
     NotEmpty(VolumeName),
     #[error("this host is not part of a cluster")]
     NotACluster,
+    #[error("a host without a cluster has no zones: leave them out, or start it with --etcd")]
+    NoZones,
+    #[error("a volume on a bucket is stored wherever that is, and takes no zones")]
+    BucketInZones,
     #[error(
         "host {0} is alive but cannot be reached from here: check the network between the hosts"
     )]
@@ -72,6 +76,8 @@ pub enum Error {
     MalformedKey(PathBuf),
     #[error("wrong master key: the data was stored under another, which --master-key must name")]
     WrongKey,
+    #[error(transparent)]
+    Key(#[from] crate::KeyError),
     #[error("there are segments but no catalog, and without it they cannot be read: put it back")]
     MissingCatalog,
     #[error("the data has format {0}, which a newer Coppice wrote: upgrade to open it")]
@@ -158,9 +164,12 @@ impl Error {
             | Self::OtherCluster(_)
             | Self::MissingIdentity(_)
             | Self::NotACluster
+            | Self::NoZones
+            | Self::BucketInZones
             | Self::MissingKey(_)
             | Self::MalformedKey(_)
             | Self::WrongKey
+            | Self::Key(_)
             | Self::NewerFormat(_)
             | Self::TooLittleMemory => ErrorKind::Invalid,
         }

@@ -31,7 +31,7 @@ impl Engine {
     pub async fn create_files(&self, name: &VolumeName) -> Result<Description, Error> {
         let name = name.clone();
         Ok(self
-            .complete(|engine| async move { engine.0.volumes.create_files(&name).await })
+            .complete(|engine| async move { engine.placing().create_files(&name).await })
             .await?)
     }
 

@@ -8,10 +8,12 @@ mod engine;
 mod error;
 mod files;
 mod installation;
+mod keys;
 mod limits;
 mod objects;
 mod parts;
 mod vitals;
+mod zones;
 
 pub use cluster::{FrontEnds, HostStatus, Status};
 pub use coppice_files::{FilesError, Mount, Target};
@@ -29,6 +31,7 @@ pub use directory::{
 };
 pub use engine::Engine;
 pub use error::{Error, ErrorKind};
+pub use keys::{KeyError, KeySource, short_id};
 pub use limits::Limits;
 pub use parts::{ClusterParts, Parts, Storage};
 pub use vitals::{Vitals, WriteBack};

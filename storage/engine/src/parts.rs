@@ -2,11 +2,10 @@ use std::sync::Arc;
 
 use coppice_catalog::Catalog;
 use coppice_disk::Disk;
-use coppice_log::MasterKey;
 use coppice_network::Network;
 use coppice_runtime::Runtime;
 
-use crate::{HostId, Limits};
+use crate::{HostId, KeySource, Limits};
 
 /// All that the engine takes from its surroundings.
 pub struct Parts {
@@ -19,7 +18,7 @@ pub struct Parts {
     pub catalog: Catalog,
     /// This host's own, for reference counts, which can be rebuilt.
     pub counts: Catalog,
-    pub master_key: MasterKey,
+    pub key_source: Arc<dyn KeySource>,
     pub limits: Limits,
 }
 

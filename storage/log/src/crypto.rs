@@ -15,6 +15,10 @@ impl MasterKey {
         Self(bytes)
     }
 
+    pub fn bytes(&self) -> [u8; 32] {
+        self.0
+    }
+
     /// A key for another use, which `purpose` names once and for all.
     pub fn derive(&self, purpose: &'static str) -> [u8; 32] {
         blake3::derive_key(purpose, &self.0)
@@ -32,9 +36,7 @@ impl MasterKey {
         let key = UnboundKey::new(&AES_256_GCM, &derived).expect("the key has the right length");
         SegmentKey { cipher: LessSafeKey::new(key), segment, salt }
     }
-}
 
-impl MasterKey {
     /// Encrypts what lies in no segment. `context` is needed to open it, and `salt` must be random.
     pub fn seal(&self, context: &[u8], salt: Salt, plain: &[u8]) -> Vec<u8> {
         let tag_bytes = plain.len().div_ceil(CHUNK_BYTES) * TAG_BYTES;

@@ -5,7 +5,7 @@ use coppice_disk::FileId;
 use serde::{Deserialize, Serialize};
 
 use crate::crypto::Salt;
-use crate::{KeyId, SegmentId};
+use crate::{KeyId, SegmentId, ZoneSet};
 
 coppice_catalog::id_type!(LogId);
 coppice_catalog::id_type!(
@@ -24,6 +24,8 @@ pub struct SegmentRecord {
     /// Where its copies are, which all have the same bytes.
     pub placement: Vec<Location>,
     pub state: SegmentState,
+    /// No copy is ever made outside them.
+    pub zones: ZoneSet,
 }
 
 /// One physical copy. No location is ever used for another.

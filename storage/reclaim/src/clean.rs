@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coppice_log::{SEGMENTS, SegmentId, SegmentRecord, SegmentState, Segments, Tier};
+use coppice_log::{KeyId, SEGMENTS, SegmentId, SegmentRecord, SegmentState, Segments, Tier};
 pub use coppice_types::GcReport;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +20,8 @@ pub(crate) enum Effort {
     Paced { cool_through: SegmentId },
     /// Rewrites every segment of which an eighth is waste, and moves all to the cold store.
     Thorough,
+    /// Paced too, but it also rewrites, where they are, the segments under another master key.
+    Reencrypt { current: KeyId },
 }
 
 #[derive(Default)]
@@ -74,8 +76,9 @@ impl Plan {
                     let is_cool = match effort {
                         Effort::Paced { cool_through } => segment <= cool_through,
                         Effort::Thorough => true,
+                        Effort::Reencrypt { .. } => false,
                     };
-                    let destination = if is_cool && has_cold_store {
+                    let destination = if is_cool && has_cold_store && record.zones.is_anywhere() {
                         Tier::Cold
                     } else {
                         Tier::of(&record.placement)
@@ -90,8 +93,12 @@ impl Plan {
                 }
             }
         }
+        let is_due = |candidate: &Candidate| match effort {
+            Effort::Reencrypt { current } => candidate.record.master_key != current,
+            Effort::Paced { .. } | Effort::Thorough => candidate.moves(),
+        };
         plan.sparse
-            .retain(|candidate| candidate.moves() || candidate.waste_bytes >= WASTE_BYTES_MIN);
+            .retain(|candidate| is_due(candidate) || candidate.waste_bytes >= WASTE_BYTES_MIN);
         plan.sparse.sort_by_key(|candidate| std::cmp::Reverse(candidate.waste_permille()));
         let live_bytes = census.counts.live_bytes();
         let mut waste_bytes: u64 = plan.sparse.iter().map(|candidate| candidate.waste_bytes).sum();
@@ -99,7 +106,7 @@ impl Plan {
         plan.sparse.retain(|candidate| {
             let pressed = effort == Effort::Thorough || waste_bytes > live_bytes * 9 / 20;
             waste_bytes -= candidate.waste_bytes;
-            candidate.moves() || candidate.waste_permille() >= if pressed { 125 } else { 750 }
+            is_due(candidate) || candidate.waste_permille() >= if pressed { 125 } else { 750 }
         });
         plan
     }
@@ -179,7 +186,7 @@ impl Reclaimer {
                 }
                 Err(error) => round.failure = round.failure.or(Some(error)),
             }
-            if effort != Effort::Thorough && plan.is_leisurely(segments) {
+            if matches!(effort, Effort::Paced { .. }) && plan.is_leisurely(segments) {
                 sleep(step_began.elapsed()).await;
             }
             if effort != Effort::Thorough && began.elapsed() >= PACED_ROUND {

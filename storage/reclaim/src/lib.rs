@@ -11,6 +11,7 @@ mod clean;
 mod counts;
 mod error;
 mod fsck;
+mod reencrypt;
 mod scrub;
 mod survey;
 mod usage;

@@ -19,6 +19,7 @@ pub use zones::Zones;
 
 /// Each in a zone of its own.
 const COPIES: usize = 3;
+const HELD_ZONES_MAX: usize = 16;
 const QUORUM: usize = 2;
 /// The most that one request carries.
 const BATCH_BYTES_MAX: u32 = 2 << 20;

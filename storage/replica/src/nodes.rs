@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use coppice_catalog::{Catalog, CatalogError};
-use coppice_log::{LogError, NodeId};
+use coppice_log::{LogError, NodeId, ZoneSet};
 use coppice_network::{Message, Network, Role};
 use coppice_runtime::Runtime;
 pub use coppice_types::NodeStatus;
@@ -279,14 +279,16 @@ impl Nodes {
         outcome.map(|value| (value, body)).map_err(|refusal| CallError::Refused(node, refusal))
     }
 
-    /// One node in each zone outside `taken` that can take a replica, favouring free space.
-    pub fn candidates(&self, taken: &BTreeSet<String>) -> Vec<(NodeId, String)> {
+    /// One node that can take a replica in each of the `allowed` zones outside `taken`, favouring
+    /// free space. Every replica goes to a node from here.
+    pub fn candidates(&self, allowed: &ZoneSet, taken: &BTreeSet<String>) -> Vec<(NodeId, String)> {
         let mut ranked = Vec::new();
         for (id, Known { record, is_up, available_bytes, .. }) in self.known.read().iter() {
             let room_bytes = available_bytes.unwrap_or(0);
             if *is_up
                 && !record.is_draining
                 && room_bytes >= self.room_bytes_min
+                && allowed.allows(&record.zone)
                 && !taken.contains(&record.zone)
             {
                 // The chance of coming first is in proportion to the room.

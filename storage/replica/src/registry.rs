@@ -1,7 +1,7 @@
 //! The catalog's list of nodes.
 
 use coppice_catalog::{Catalog, CatalogError, InstallationId, Table};
-use coppice_log::NodeId;
+use coppice_log::{NodeId, ZoneSet};
 use coppice_runtime::Runtime;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,18 @@ pub enum RegistryError {
     NoSuchNode(String),
     #[error("that would leave running nodes in fewer than 3 zones: start its replacement first")]
     LastOfZone,
+    #[error(
+        "data is held to the zones {0}, and fewer than 3 of them would keep a running node: start \
+         its replacement first"
+    )]
+    LastOfHeldZone(ZoneSet),
+    #[error("no node is in a zone `{zone}`: the zones are {known}")]
+    NoSuchZone { zone: String, known: ZoneSet },
+    #[error(
+        "name 3 to {} different zones: each of a volume's three copies needs its own",
+        crate::HELD_ZONES_MAX
+    )]
+    ZoneCount,
     #[error(transparent)]
     Catalog(#[from] CatalogError),
 }

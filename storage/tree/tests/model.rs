@@ -7,7 +7,9 @@ use std::sync::Arc;
 use coppice_catalog::{Catalog, MemoryStore, Transaction};
 use coppice_disk::LocalDisk;
 use coppice_log::store::DiskStore;
-use coppice_log::{Extent, Log, LogId, LogPosition, MasterKey, SegmentLimits, Segments, Stores};
+use coppice_log::{
+    Extent, Keyring, Log, LogId, LogPosition, MasterKey, SegmentLimits, Segments, Stores,
+};
 use coppice_runtime::Runtime;
 use coppice_tree::{Change, Delta, Diff, Entry, Lookup, Node, Nodes, Subtree};
 use rand::rngs::StdRng;
@@ -74,9 +76,15 @@ impl Forest {
             open_bytes: 4 << 20,
         };
         let stores = Stores { hot: Arc::new(DiskStore::local(disk)), cold: None, cache: None };
-        let segments = Segments::new(runtime, stores, catalog, MasterKey::new([1; 32]), limits);
-        let log =
-            Log::new(segments.clone(), LogId(1), Transaction::default(), LogPosition::default());
+        let keys = Keyring::new(catalog.clone(), MasterKey::new([1; 32]));
+        let segments = Segments::new(runtime, stores, catalog, keys, limits);
+        let log = Log::new(
+            segments.clone(),
+            LogId(1),
+            Default::default(),
+            Transaction::default(),
+            LogPosition::default(),
+        );
         // A cache this small has most nodes read back from their segments.
         Self { nodes: Nodes::new(segments, 16 << 10, fanout), log, _directory: directory }
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coppice_catalog::Transaction;
-use coppice_log::{Log, LogId, LogPosition, Release};
+use coppice_log::{Log, LogId, LogPosition, Release, ZoneSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::context::Context;
 use crate::snapshot::{Snapshot, Stack};
 use crate::tables::{NODE_LOGS, SNAPSHOTS, SnapshotId, SnapshotRecord, UNFOLDED};
-use crate::{Root, VolumeError};
+use crate::{HostId, Root, VolumeError};
 
 /// Checkpoints that come this close together share one sync and one transaction for their folds.
 const GATHERING: Duration = Duration::from_millis(50);
@@ -20,7 +20,7 @@ const GATHERING: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub(crate) struct Folder {
     /// Held for the whole of a fold.
-    node_log: tokio::sync::Mutex<Option<NodeLog>>,
+    node_logs: tokio::sync::Mutex<BTreeMap<ZoneSet, NodeLog>>,
     queue: Mutex<BTreeMap<SnapshotId, Arc<Snapshot>>>,
     queued: Notify,
     urgent: Notify,
@@ -28,6 +28,7 @@ pub(crate) struct Folder {
 
 /// Nodes die young, so they are kept out of the volumes' own segments.
 struct NodeLog {
+    key: (HostId, ZoneSet),
     id: LogId,
     log: Log,
 }
@@ -93,27 +94,30 @@ impl Context {
     }
 
     async fn fold_in_turn(&self, snapshot: &Arc<Snapshot>) -> Result<Root, VolumeError> {
-        let mut slot = self.folder.node_log.lock().await;
+        let mut node_logs = self.folder.node_logs.lock().await;
         let mut stack = self.snapshots.refresh(snapshot).await?;
         while !stack.layers.is_empty() {
-            let node_log = match slot.take() {
-                Some(node_log) => node_log,
-                None => self.open_node_log().await?,
+            let (floor, mut node_log) = (stack.floor, None);
+            let folded = async {
+                let zones = self.zones_of(&stack).await?;
+                let open = match node_logs.remove(&zones) {
+                    Some(open) => open,
+                    None => self.open_node_log(zones).await?,
+                };
+                self.fold_stack(stack, node_log.insert(open)).await
             };
-            let floor = stack.floor;
-            let folded = self.fold_stack(stack, &node_log).await;
             // Another host may have been quicker with some or all of it.
-            match (folded, self.snapshots.refresh(snapshot).await) {
+            match (folded.await, self.snapshots.refresh(snapshot).await) {
                 (_, Ok(now)) if now.floor != floor => {
-                    *slot = Some(node_log).filter(|node_log| node_log.log.check().is_ok());
+                    let sound = node_log.filter(|node_log| node_log.log.check().is_ok());
+                    node_logs.extend(sound.map(|node_log| (node_log.key.1.clone(), node_log)));
                     stack = now;
                 }
                 (folded, _) => {
                     // Frees what the fold wrote. If this fails too, the next opening or closing does it.
-                    _ = self
-                        .catalog()
-                        .commit(NODE_LOGS.remove(&self.hosts.me(), &node_log.id))
-                        .await;
+                    if let Some(NodeLog { key, id, .. }) = node_log {
+                        _ = self.catalog().commit(NODE_LOGS.remove(&key, &id)).await;
+                    }
                     return folded;
                 }
             }
@@ -121,21 +125,32 @@ impl Context {
         Ok(stack.root)
     }
 
-    async fn open_node_log(&self) -> Result<NodeLog, VolumeError> {
-        let id = LogId(self.catalog().new_id().await?);
+    /// A snapshot may outlive its volume, so its segments tell where its nodes may go.
+    async fn zones_of(&self, stack: &Stack) -> Result<ZoneSet, VolumeError> {
+        let span = stack.layers.iter().find_map(|(_, layer)| match &layer.record {
+            SnapshotRecord::Pending { spans, .. } => spans.first(),
+            SnapshotRecord::Blocks(_) | SnapshotRecord::Items(_) => None,
+        });
+        let span = span.ok_or(VolumeError::MissingSnapshot(stack.floor))?;
+        Ok(self.segments.zones_of(span.segment).await?)
+    }
+
+    async fn open_node_log(&self, zones: ZoneSet) -> Result<NodeLog, VolumeError> {
+        let (key, id) = ((self.hosts.me(), zones.clone()), LogId(self.catalog().new_id().await?));
         // Not a plain put, which could land late and fence the log that has followed this one.
-        while !self.catalog().commit(NODE_LOGS.insert(&self.hosts.me(), &id)).await? {
-            self.remove_node_log().await?;
+        while !self.catalog().commit(NODE_LOGS.insert(&key, &id)).await? {
+            self.remove_node_logs(|failed| *failed == zones).await?;
         }
-        let fence = NODE_LOGS.require(&self.hosts.me(), &id);
-        Ok(NodeLog { id, log: Log::new(self.segments.clone(), id, fence, LogPosition::default()) })
+        let fence = NODE_LOGS.require(&key, &id);
+        let log = Log::new(self.segments.clone(), id, zones, fence, LogPosition::default());
+        Ok(NodeLog { key, id, log })
     }
 
     async fn fold_stack(&self, stack: Stack, node_log: &NodeLog) -> Result<Root, VolumeError> {
-        let NodeLog { id, log } = node_log;
+        let NodeLog { key, id, log } = node_log;
         let (mut root, mut top) = (stack.root, stack.floor);
         let mut roots = Vec::new();
-        let mut publish = NODE_LOGS.require(&self.hosts.me(), id);
+        let mut publish = NODE_LOGS.require(key, id);
         for (snapshot, layer) in stack.layers.iter().rev() {
             root = self.forest.fold(root, &layer.tail, log).await?;
             let folded = SnapshotRecord::folded(root.clone());
@@ -167,28 +182,31 @@ impl Context {
         Ok(applied)
     }
 
-    /// Ends the node log, so that its last segment can be cleaned.
-    pub async fn close_node_log(&self) -> Result<(), VolumeError> {
-        let mut slot = self.folder.node_log.lock().await;
-        if let Some(NodeLog { id, log }) = slot.take() {
+    /// Ends the node logs, so that their last segments can be cleaned.
+    pub async fn close_node_logs(&self) -> Result<(), VolumeError> {
+        let mut node_logs = self.folder.node_logs.lock().await;
+        while let Some((_, NodeLog { key, id, log })) = node_logs.pop_first() {
             let release = log.turn().await.close().await;
-            self.commit_with_release(&log, release, NODE_LOGS.remove(&self.hosts.me(), &id))
-                .await?;
-        } else {
-            self.remove_node_log().await?;
+            self.commit_with_release(&log, release, NODE_LOGS.remove(&key, &id)).await?;
         }
-        Ok(())
+        self.remove_node_logs(|_| true).await
     }
 
-    /// Lets the segments of a node log that has failed be sealed, as only then are they repaired.
-    pub async fn drop_failed_node_log(&self) -> Result<(), VolumeError> {
-        let slot = self.folder.node_log.lock().await;
-        if slot.is_none() { self.remove_node_log().await } else { Ok(()) }
+    /// Lets the segments of node logs that have failed be sealed, as only then are they repaired.
+    pub async fn drop_failed_node_logs(&self) -> Result<(), VolumeError> {
+        let node_logs = self.folder.node_logs.lock().await;
+        self.remove_node_logs(|zones| !node_logs.contains_key(zones)).await
     }
 
-    async fn remove_node_log(&self) -> Result<(), VolumeError> {
-        if let Some(failed) = self.catalog().get(&NODE_LOGS, &self.hosts.me()).await? {
-            self.catalog().commit(NODE_LOGS.remove(&self.hosts.me(), &failed)).await?;
+    async fn remove_node_logs(
+        &self,
+        has_failed: impl Fn(&ZoneSet) -> bool,
+    ) -> Result<(), VolumeError> {
+        let me = self.hosts.me();
+        for (zones, id) in self.catalog().list_under(&NODE_LOGS, &me).await? {
+            if has_failed(&zones) {
+                self.catalog().commit(NODE_LOGS.remove(&(me, zones), &id)).await?;
+            }
         }
         Ok(())
     }

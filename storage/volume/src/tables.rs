@@ -4,7 +4,7 @@
 //! volume, and snapshots that nothing holds, are garbage that no transaction can bring back.
 
 use coppice_catalog::{Table, Transaction, id_type};
-use coppice_log::{LogId, LogPosition, Span};
+use coppice_log::{LogId, LogPosition, Span, ZoneSet};
 use coppice_tree::Subtree;
 pub use coppice_types::{Kind, Origin};
 use serde::{Deserialize, Serialize};
@@ -29,8 +29,8 @@ pub const PINS: Table<PinId, PinRecord> = Table::new("pin");
 pub const SNAPSHOTS: Table<SnapshotId, SnapshotRecord> = Table::new("snapshot");
 /// The snapshots that are still pending.
 pub const UNFOLDED: Table<SnapshotId, ()> = Table::new("unfolded");
-/// The log that each host's folds write their nodes to.
-pub const NODE_LOGS: Table<HostId, LogId> = Table::new("node-log");
+/// The log that each host's folds write their nodes to, one for each set of zones.
+pub const NODE_LOGS: Table<(HostId, ZoneSet), LogId> = Table::new("node-log");
 /// What a boot read. It is kept while its volume, or a branch of that, exists.
 pub const BOOTS: Table<VolumeId, crate::boot::BootRecord> = Table::new("boot");
 pub const ATTACHMENTS: Table<(VolumeId, u64), AttachmentRecord> = Table::new("attachment");
@@ -122,6 +122,8 @@ pub struct VolumeRecord {
     pub restores: u64,
     pub created_unix_ms: u64,
     pub origin: Option<Origin>,
+    /// They never change, and all that shares data with the volume has the same.
+    pub zones: ZoneSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

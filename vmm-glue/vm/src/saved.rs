@@ -38,7 +38,7 @@ struct Seal {
 }
 
 /// A guest that is stored, but not yet sealed.
-pub(crate) struct Draft {
+pub struct Draft {
     /// The memory that differed from the last save.
     pub changed_bytes: u64,
     seal: Seal,
@@ -91,7 +91,7 @@ impl<D: BlockDevice + Clone> Store<D> {
     }
 
     /// Stores all but the seal.
-    pub(crate) async fn save(
+    pub async fn save(
         &self,
         volume_id: u64,
         machine: &Machine,
@@ -110,14 +110,14 @@ impl<D: BlockDevice + Clone> Store<D> {
     }
 
     /// The guest and its disk are durable on return.
-    pub(crate) async fn seal(&self, draft: &Draft) -> Result<(), Error> {
+    pub async fn seal(&self, draft: &Draft) -> Result<(), Error> {
         let seal = serde_json::to_vec(&draft.seal).map_err(failed_to("describe the guest"))?;
         self.0.write(&[Write { offset: SEAL_OFFSET, data: &padded(&seal) }]).await?;
         Ok(self.0.flush().await?)
     }
 
     /// Fills `memory`, and returns the state of the devices.
-    pub(crate) async fn load(&self, saved: &Saved, memory: &Arc<File>) -> Result<Vec<u8>, Error> {
+    pub async fn load(&self, saved: &Saved, memory: &Arc<File>) -> Result<Vec<u8>, Error> {
         self.memory().load(memory).await?;
         self.read(1, saved.device_bytes).await
     }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use coppice_catalog::MemoryStore;
+use coppice_log::MasterKey;
 use tokio::time::advance;
 
 use super::*;
@@ -9,7 +10,8 @@ const RUNNING: Record = Record { fingerprint: [1; 32], progress: Progress::Runni
 
 fn ledger() -> Ledger {
     let catalog = Catalog::new(Arc::new(MemoryStore::default()));
-    Ledger::new(catalog, Runtime::seeded(1), MasterKey::new([7; 32]))
+    let keys = Keyring::new(catalog.clone(), MasterKey::new([7; 32]));
+    Ledger::new(catalog, Runtime::seeded(1), keys)
 }
 
 fn slot(caller: &str, number: usize) -> Slot {

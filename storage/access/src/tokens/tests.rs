@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
 use coppice_catalog::MemoryStore;
+use coppice_log::MasterKey;
 
 use super::*;
 
 fn tokens() -> Tokens {
     let catalog = Catalog::new(Arc::new(MemoryStore::default()));
-    Tokens::new(catalog, Runtime::seeded(1), &MasterKey::new([1; 32]))
+    let keys = Keyring::new(catalog.clone(), MasterKey::new([1; 32]));
+    Tokens::new(catalog, Runtime::seeded(1), &keys)
 }
 
 async fn is_refused(tokens: &Tokens, token: &str) -> bool {
@@ -32,8 +34,9 @@ async fn every_character_of_a_token_counts() {
 async fn the_catalog_is_no_use_without_the_master_key() {
     let tokens = tokens();
     let (token, _) = tokens.create_admin(&Grant::OWNER, None).await.unwrap();
-    let other = Tokens::new(tokens.catalog.clone(), Runtime::seeded(1), &MasterKey::new([2; 32]));
-    let proofs = other.record(token.id).await.unwrap().proofs(token.id, &other.key);
+    let keys = Keyring::new(tokens.catalog.clone(), MasterKey::new([2; 32]));
+    let other = Tokens::new(tokens.catalog.clone(), Runtime::seeded(1), &keys);
+    let proofs = other.proofs(token.id, &other.record(token.id).await.unwrap()).await.unwrap();
     assert!(is_refused(&tokens, Credentials::new(token.id, &proofs).token.reveal()).await);
 }
 
@@ -106,4 +109,20 @@ async fn a_line_of_tokens_has_one_expiry_a_bounded_length_and_ends_from_where_it
     }
     assert_eq!(tokens.list().await.unwrap().len(), 5);
     assert_eq!(tokens.catalog.list(&TOKENS).await.unwrap().len(), 5);
+}
+
+#[tokio::test]
+async fn a_former_master_key_derives_only_the_tokens_of_its_time() {
+    let (tokens, next) = (tokens(), MasterKey::new([2; 32]));
+    let (early, early_credentials) = tokens.create_admin(&Grant::OWNER, None).await.unwrap();
+    let former = tokens.keys.current().derive("coppice 2027 token secrets");
+    tokens.keys.offer(next.clone());
+    tokens.catalog.commit(tokens.keys.rotate_to(&next, &tokens.runtime).unwrap()).await.unwrap();
+    let (late, late_credentials) = tokens.create_admin(&Grant::OWNER, None).await.unwrap();
+    for credentials in [early_credentials, late_credentials] {
+        assert!(!is_refused(&tokens, credentials.token.reveal()).await);
+    }
+    assert_eq!(tokens.under_former_keys().await.unwrap(), [early.id]);
+    let derived = tokens.record(late.id).await.unwrap().proofs(late.id, &former);
+    assert!(is_refused(&tokens, Credentials::new(late.id, &derived).token.reveal()).await);
 }

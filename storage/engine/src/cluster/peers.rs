@@ -199,7 +199,8 @@ impl Engine {
         };
         if let Some(sender) = sender {
             self.runtime().clone().spawn(async move {
-                let outcome = Self(self.0, confinement).execute_for_peer(&cluster, &command).await;
+                let outcome =
+                    Self(self.0, confinement, self.2).execute_for_peer(&cluster, &command).await;
                 sender.send_replace(Some(outcome.map_err(|error| RemoteError::from(&error))));
             });
         }

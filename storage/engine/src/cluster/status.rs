@@ -45,6 +45,6 @@ impl Engine {
     /// Starts or stops moving every replica off the node that has this id or address.
     pub async fn set_draining(&self, node: &str, is_draining: bool) -> Result<(), Error> {
         let cluster = self.0.cluster.as_ref().ok_or(Error::NotACluster)?;
-        Ok(cluster.zones.set_draining(node, is_draining).await?)
+        Ok(cluster.zones.set_draining(node, is_draining, &self.held_sets().await?).await?)
     }
 }

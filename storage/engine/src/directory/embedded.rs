@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::key::{MASTER_KEY_FILE, create_master_key, read_master_key};
+use super::key::{KeyFiles, MASTER_KEY_FILE, create_master_key};
 use super::{ColdDisk, Directory, EMBEDDED, cold_disk};
 use crate::{Engine, Error, Limits, Parts, Storage, installation};
 
@@ -26,12 +27,10 @@ impl Engine {
         }
         let catalog = directory.catalog("catalog").await?;
         let key_path = options.master_key.unwrap_or_else(|| path.join(MASTER_KEY_FILE));
-        let master_key = match read_master_key(&key_path) {
-            Err(Error::MissingKey(_)) if !installation::exists(&catalog).await? => {
-                create_master_key(&key_path)?
-            }
-            read => read?,
-        };
+        if !key_path.exists() && !installation::exists(&catalog).await? {
+            create_master_key(&key_path)?;
+        }
+        let key_source = Arc::new(KeyFiles::new(key_path, directory.runtime.clone()));
         let (runtime, counts) = (directory.runtime.clone(), directory.counts().await?);
         let cold = cold_disk(options.cold, &catalog, &runtime).await?;
         let cache = Some(directory.disk("cache")?.0);
@@ -43,7 +42,7 @@ impl Engine {
             cache,
             catalog,
             counts,
-            master_key,
+            key_source,
             limits,
         })
         .await?;

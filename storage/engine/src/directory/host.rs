@@ -5,7 +5,7 @@ use coppice_catalog::{Catalog, InstallationId, Store};
 use coppice_network::Network;
 use serde::{Deserialize, Serialize};
 
-use super::key::read_master_key;
+use super::key::KeyFiles;
 use super::{ColdDisk, Directory, HOST, cold_disk};
 use crate::{ClusterParts, Engine, Error, HostId, Limits, Parts, Storage};
 
@@ -34,7 +34,7 @@ impl Engine {
     /// Joins a cluster. Losing the directory loses only this host's caches and attachments.
     pub async fn open_cluster(path: &Path, options: ClusterOptions) -> Result<Self, Error> {
         let directory = Directory::lock(path, HOST)?;
-        let master_key = read_master_key(&options.master_key)?;
+        let key_source = Arc::new(KeyFiles::new(options.master_key, directory.runtime.clone()));
         let (cache, disk_bytes) = directory.disk("cache")?;
         let limits = Limits::cluster(options.memory_bytes, disk_bytes, options.cache_bytes)?;
         let (runtime, catalog) = (directory.runtime.clone(), Catalog::new(options.catalog));
@@ -62,7 +62,7 @@ impl Engine {
             cache,
             catalog,
             counts,
-            master_key,
+            key_source,
             limits,
         })
         .await?;

@@ -1,5 +1,5 @@
 //! Rewriting what is alive of a segment under the same extent names: to free the rest, to replace a
-//! damaged copy, or to move it to the cold store.
+//! damaged copy, or to move it to the cold store. The copy is always under the current master key.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +11,10 @@ use tokio::sync::oneshot;
 use super::open::OpenSegment;
 use super::verify::Batch;
 use super::{KeptRanges, Priority, Segments};
+use crate::crypto::SegmentKey;
+use crate::extent::plain_bytes;
 use crate::store::{Permit, SegmentWriter};
-use crate::{Location, LogError, SegmentId, SegmentRecord, SegmentState};
+use crate::{CHUNK_BYTES, Location, LogError, SegmentId, SegmentRecord, SegmentState};
 
 const WRITE_BYTES: usize = 1 << 20;
 /// A queue of its own, so that a slow copy holds up no user's write.
@@ -36,6 +38,8 @@ impl Segments {
         live: &[Range<u32>],
         tier: Tier,
     ) -> Result<(), LogError> {
+        // Nothing says where the cold store is.
+        let tier = if record.zones.is_anywhere() { tier } else { Tier::Hot };
         let table = KeptRanges::encode(segment, record.salt, live);
         let kept_bytes = live.iter().map(|range| range.end - range.start).sum();
         if tier == Tier::Hot {
@@ -43,19 +47,22 @@ impl Segments {
                 .take(u64::from(kept_bytes) + 2 * table.len() as u64, Priority::Upkeep)?;
         }
         let permit = Permit::take(self.catalog()).await?;
-        let writer = self.store(tier)?.create(self.catalog().new_id().await?, None).await?;
-        let copied =
-            async { copy(&self.open_copy(segment, record).await?, live, &table, &writer).await };
+        let file = self.catalog().new_id().await?;
+        let writer = self.store(tier)?.create(file, &record.zones, None).await?;
+        let copied = async {
+            let source = self.open_copy(segment, record).await?;
+            // Taken second, so that it is no older than the source's.
+            let master_key = self.keys().current();
+            let is_old = master_key.id() != record.master_key;
+            let new_key = is_old.then(|| master_key.segment_key(segment, record.salt));
+            let placement = copy(&source, new_key.as_ref(), live, &table, &writer).await?;
+            Ok((placement, master_key.id()))
+        };
         match copied.await {
-            Ok(placement) => {
+            Ok((placement, master_key)) => {
                 let state = SegmentState::Compacted { table_bytes: table.len() as u32, kept_bytes };
-                self.swap(
-                    segment,
-                    record,
-                    &SegmentRecord { placement, state, ..record.clone() },
-                    permit,
-                )
-                .await
+                let new = SegmentRecord { master_key, placement, state, ..record.clone() };
+                self.swap(segment, record, &new, permit).await
             }
             Err(error) => {
                 self.remove_files(&writer.placement(), &[]).await;
@@ -70,6 +77,7 @@ impl Segments {
 
 async fn copy(
     source: &OpenSegment,
+    new_key: Option<&SegmentKey>,
     live: &[Range<u32>],
     table: &[u8],
     writer: &Arc<dyn SegmentWriter>,
@@ -83,14 +91,31 @@ async fn copy(
             let damaged = LogError::Damaged { segment: source.key.segment, offset: chunk.start };
             return Err(gathered.unreadable.clone().unwrap_or(damaged));
         }
-        for sealed in batch.chunks(&gathered) {
-            output.push(sealed).await?;
+        for (offset, sealed) in batch.chunks(&gathered) {
+            match new_key {
+                Some(key) => output.push(&reseal(&source.key, key, offset, sealed)?).await?,
+                None => output.push(sealed).await?,
+            }
         }
     }
     output.push(table).await?;
     output.write().await?;
     writer.clone().sync().await?;
     writer.clone().finish().await
+}
+
+/// An offset holds the same plaintext for good, so doing this twice repeats no nonce to any harm.
+fn reseal(
+    old: &SegmentKey,
+    new: &SegmentKey,
+    offset: u32,
+    sealed: &[u8],
+) -> Result<Vec<u8>, LogError> {
+    let (mut plain, mut resealed) = ([0; CHUNK_BYTES], vec![0; sealed.len()]);
+    let plain = &mut plain[..plain_bytes(sealed.len())];
+    old.open(offset, sealed, plain)?;
+    new.seal(offset, &[plain], &mut resealed);
+    Ok(resealed)
 }
 
 struct Output<'a> {

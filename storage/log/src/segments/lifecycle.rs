@@ -10,7 +10,7 @@ use super::{Segments, Tier};
 use crate::crypto::SegmentKey;
 use crate::recovery::Ending;
 use crate::store::{Listing, Permit, SegmentWriter};
-use crate::{KeyId, Location, LogError, SEGMENTS, SegmentId, SegmentRecord, SegmentState};
+use crate::{KeyId, Location, LogError, SEGMENTS, SegmentId, SegmentRecord, SegmentState, ZoneSet};
 
 /// A segment that has just been made, with the only means to write it.
 pub(crate) struct NewSegment {
@@ -23,32 +23,36 @@ impl Segments {
     /// Makes a segment. `protect` lists it in a log, in the same transaction.
     pub(crate) async fn create(
         &self,
+        zones: &ZoneSet,
         fence: &Transaction,
         protect: impl Fn(SegmentId) -> Transaction,
     ) -> Result<NewSegment, LogError> {
         let catalog = self.catalog();
         loop {
+            let (master_key, is_current) = self.keys().for_writing()?;
             let permit = Permit::take(catalog).await?;
             let segment = SegmentId(catalog.new_id().await?);
             let listing = Listing { catalog: catalog.clone(), segment, fence: fence.clone() };
-            let writer = self.hot().create(segment.0, Some(listing)).await?;
+            let writer = self.hot().create(segment.0, zones, Some(listing)).await?;
             let record = SegmentRecord {
-                master_key: self.0.master_key.id(),
+                master_key: master_key.id(),
                 salt: self.runtime().random_bytes(),
                 placement: writer.placement(),
                 state: SegmentState::Open,
+                zones: zones.clone(),
             };
-            let insert = SEGMENTS.insert(&segment, &record).and(protect(segment));
+            let insert = SEGMENTS.insert(&segment, &record).and(protect(segment)).and(is_current);
             if catalog.commit(fence.clone().and(permit.condition()).and(insert)).await? {
                 // Opened now, so that reading back what is written never needs the catalog.
                 if let Ok(open) = self.open_copy(segment, &record).await {
                     self.0.open.insert(segment, Arc::new(open));
                 }
-                let key = self.0.master_key.segment_key(segment, record.salt);
+                let key = master_key.segment_key(segment, record.salt);
                 return Ok(NewSegment { key, master_key: record.master_key, writer });
             }
             self.remove_files(&record.placement, &[]).await;
-            if !permit.is_revoked(catalog).await? {
+            let is_rotated = self.keys().latest().await?.id() != record.master_key;
+            if !is_rotated && !permit.is_revoked(catalog).await? {
                 return Err(LogError::Fenced);
             }
         }

@@ -18,7 +18,7 @@ use coppice_disk::Disk;
 use coppice_runtime::{Budget, Cache, Runtime};
 
 use crate::store::{DiskStore, SegmentStore};
-use crate::{Location, LogError, MasterKey, SEGMENTS, SegmentId, SegmentRecord, Site};
+use crate::{Keyring, Location, LogError, SEGMENTS, SegmentId, SegmentRecord, Site, ZoneSet};
 use cache::ReadCache;
 pub use compact::Tier;
 pub use kept::KeptRanges;
@@ -62,9 +62,11 @@ struct Shared {
     cold: Option<DiskStore>,
     cache: Option<Arc<ReadCache>>,
     catalog: Catalog,
-    master_key: MasterKey,
+    keys: Keyring,
     limits: SegmentLimits,
     queue: Budget,
+    /// Apart, since the zones that its records are held to may be down while all others work.
+    held_queue: Budget,
     allowance: Allowance,
     pace: Pace,
     open: Cache<SegmentId, OpenSegment>,
@@ -75,20 +77,21 @@ impl Segments {
         runtime: Runtime,
         Stores { hot, cold, cache }: Stores,
         catalog: Catalog,
-        master_key: MasterKey,
+        keys: Keyring,
         limits: SegmentLimits,
     ) -> Self {
         Self(Arc::new(Shared {
             allowance: Allowance::new(hot.clone(), limits.reserve_bytes),
             pace: Pace::default(),
             queue: Budget::new(limits.queue_bytes),
+            held_queue: Budget::new(limits.queue_bytes / 2),
             open: coppice_runtime::cache(limits.open_bytes, 4 * open::DESCRIPTOR_WEIGHT_BYTES),
             cache: cache.map(|disk| ReadCache::new(disk, limits.cache_bytes, runtime.clone())),
             cold: cold.map(DiskStore::cold),
             runtime,
             hot,
             catalog,
-            master_key,
+            keys,
             limits,
         }))
     }
@@ -99,6 +102,10 @@ impl Segments {
 
     pub fn catalog(&self) -> &Catalog {
         &self.0.catalog
+    }
+
+    pub fn keys(&self) -> &Keyring {
+        &self.0.keys
     }
 
     pub fn limits(&self) -> &SegmentLimits {
@@ -133,8 +140,15 @@ impl Segments {
         }
     }
 
-    pub(crate) fn queue(&self) -> &Budget {
-        &self.0.queue
+    pub(crate) fn queue(&self, zones: &ZoneSet) -> &Budget {
+        if zones.is_anywhere() { &self.0.queue } else { &self.0.held_queue }
+    }
+
+    pub async fn zones_of(&self, segment: SegmentId) -> Result<ZoneSet, LogError> {
+        match self.0.open.peek(&segment) {
+            Some(open) => Ok(open.record.zones.clone()),
+            None => Ok(self.record(segment).await?.zones),
+        }
     }
 
     pub(crate) fn allowance(&self) -> &Allowance {

@@ -146,18 +146,18 @@ impl Segments {
         segment: SegmentId,
         record: &SegmentRecord,
     ) -> Result<OpenSegment, LogError> {
-        if record.master_key != self.0.master_key.id() {
-            return Err(LogError::ForeignKey(segment));
-        }
+        let master_key = self.keys().find(record.master_key).await?;
+        let master_key = master_key.ok_or(LogError::ForeignKey(segment))?;
         let placement = &record.placement;
         let mut readers = self.store(Tier::of(placement))?.open(segment, placement).await?;
         let is_remote = placement.iter().any(|location| location.site != Site::Local);
-        let cache = self.0.cache.as_ref().filter(|_| is_remote);
-        let cached = cache.map(|cache| cache.over(readers.any.clone(), segment, record.state));
+        // A host belongs to no zone.
+        let cache = self.0.cache.as_ref().filter(|_| is_remote && record.zones.is_anywhere());
+        let cached = cache.map(|cache| cache.over(readers.any.clone(), segment, record));
         if let Some(cached) = &cached {
             readers.any = cached.clone();
         }
-        let key = self.0.master_key.segment_key(segment, record.salt);
+        let key = master_key.segment_key(segment, record.salt);
         // What comes from the cold store is too dear to fetch twice.
         let bypass_bytes = match Tier::of(placement) {
             Tier::Cold => 0,

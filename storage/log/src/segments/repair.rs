@@ -10,14 +10,14 @@ impl Segments {
     pub fn needs_repair(&self, record: &SegmentRecord) -> bool {
         record.stored_bytes().is_some_and(|bytes| bytes > 0)
             && Tier::of(&record.placement) == Tier::Hot
-            && self.hot().can_improve(&record.placement)
+            && self.hot().can_improve(record)
     }
 
     /// Adds a copy of a sealed segment that is short of one, or moves one off a node that is leaving.
     pub async fn repair(&self, segment: SegmentId, record: &SegmentRecord) -> Result<(), LogError> {
         let Some(bytes) = record.stored_bytes() else { return Ok(()) };
         let permit = Permit::take(self.catalog()).await?;
-        let placement = self.hot().improve(&record.placement, bytes as u32).await?;
+        let placement = self.hot().improve(record, bytes as u32).await?;
         let mut new = SegmentRecord { placement, ..record.clone() };
         let mut dropped = record.placement.clone();
         dropped.retain(|location| !new.placement.contains(location));

@@ -112,9 +112,10 @@ impl Batch {
             .is_ok()
     }
 
-    /// The sealed bytes of each chunk.
-    pub fn chunks<'a>(&'a self, gathered: &'a Gathered) -> impl Iterator<Item = &'a [u8]> {
-        (0..self.chunks.len()).map(|index| &gathered.bytes[self.place(index)])
+    /// Each chunk's offset in the segment, and its sealed bytes.
+    pub fn chunks<'a>(&'a self, gathered: &'a Gathered) -> impl Iterator<Item = (u32, &'a [u8])> {
+        let chunks = self.chunks.iter().enumerate();
+        chunks.map(|(index, (chunk, _))| (chunk.start, &gathered.bytes[self.place(index)]))
     }
 
     /// The ranges in the segment of the chunks that no copy has intact.

@@ -53,6 +53,7 @@ impl SegmentStore for DiskStore {
     async fn create(
         &self,
         file: FileId,
+        _: &crate::ZoneSet,
         _: Option<Listing>,
     ) -> Result<Arc<dyn SegmentWriter>, LogError> {
         let appender = self.disk.create(file).await?;

@@ -10,7 +10,7 @@ use coppice_disk::{AppendDone, FileBuffer, FileId, Reader, Space};
 use coppice_runtime::Reservation;
 
 use crate::recovery::{Ending, Examined, Member};
-use crate::{Location, LogError, LogPosition, SegmentId, SegmentRecord};
+use crate::{Location, LogError, LogPosition, SegmentId, SegmentRecord, ZoneSet};
 pub use disk::DiskStore;
 pub use listing::{Listing, Permit};
 
@@ -29,6 +29,7 @@ pub trait SegmentStore: Send + Sync + 'static {
     async fn create(
         &self,
         file: FileId,
+        zones: &ZoneSet,
         listing: Option<Listing>,
     ) -> Result<Arc<dyn SegmentWriter>, LogError>;
 
@@ -59,17 +60,17 @@ pub trait SegmentStore: Send + Sync + 'static {
     fn incarnation(&self) -> u128;
 
     /// Whether a sealed segment has too few copies, or one that must move, and this can be helped.
-    fn can_improve(&self, _placement: &[Location]) -> bool {
+    fn can_improve(&self, _record: &SegmentRecord) -> bool {
         false
     }
 
     /// Copies a sealed segment, and returns a better placement that includes the new copy.
     async fn improve(
         &self,
-        placement: &[Location],
+        record: &SegmentRecord,
         _bytes: u32,
     ) -> Result<Vec<Location>, LogError> {
-        Ok(placement.to_vec())
+        Ok(record.placement.clone())
     }
 }
 

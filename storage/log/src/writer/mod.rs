@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, Notify};
 
 use crate::store::Permit;
-use crate::{LOGS, LogError, LogId, LogPosition, Segments, Span};
+use crate::{LOGS, LogError, LogId, LogPosition, Segments, Span, ZoneSet};
 use progress::Progress;
 use turn::Tip;
 pub use turn::{Appended, Turn, Written};
@@ -25,6 +25,7 @@ pub struct Log(Arc<Shared>);
 struct Shared {
     segments: Segments,
     id: LogId,
+    zones: ZoneSet,
     /// Conditions that hold as long as this writer owns the log.
     fence: Transaction,
     tip: AsyncMutex<Tip>,
@@ -53,10 +54,17 @@ impl Release {
 
 impl Log {
     /// Continues at `start`. The catalog must list no segment for `id` that is still needed.
-    pub fn new(segments: Segments, id: LogId, fence: Transaction, start: LogPosition) -> Self {
+    pub fn new(
+        segments: Segments,
+        id: LogId,
+        zones: ZoneSet,
+        fence: Transaction,
+        start: LogPosition,
+    ) -> Self {
         Self(Arc::new(Shared {
             segments,
             id,
+            zones,
             fence,
             tip: AsyncMutex::new(Tip::new(start.ordinal + 1)),
             progress: Mutex::new(Progress::new(start)),

@@ -84,7 +84,7 @@ impl<'a> Turn<'a> {
         while !self.has_room(record_bytes as u32)? {
             Box::pin(self.roll()).await?;
         }
-        let queued = segments.queue().reserve(record_bytes).await;
+        let queued = segments.queue(&log.0.zones).reserve(record_bytes).await;
         let Some(Current { segment, end }) = &mut self.tip.current else {
             unreachable!("there is room only in a current segment");
         };
@@ -152,9 +152,10 @@ impl<'a> Turn<'a> {
         if let Some((_, error)) = progress.append_failures().nth(FAILED_SEGMENTS_MAX - 1) {
             return Err(error.clone());
         }
-        let segment_bytes = self.log.0.segments.limits().segment_bytes;
-        Ok(self.tip.current.as_ref().is_some_and(|Current { end, .. }| {
-            (end.offset == 0 || end.offset + record_bytes <= segment_bytes)
+        let segments = &self.log.0.segments;
+        Ok(self.tip.current.as_ref().is_some_and(|Current { segment, end }| {
+            (end.offset == 0 || end.offset + record_bytes <= segments.limits().segment_bytes)
+                && segments.keys().is_current(segment.master_key)
                 && progress.append_failures().all(|(ordinal, _)| ordinal != end.ordinal)
         }))
     }
@@ -201,7 +202,7 @@ impl Log {
         let incarnation = segments.hot().incarnation();
         let list =
             |segment| unchanged.clone().and(LOGS.put(&key, &LogEntry { segment, incarnation }));
-        let created = segments.create(&self.0.fence, list).await;
+        let created = segments.create(&self.0.zones, &self.0.fence, list).await;
         if matches!(created, Err(LogError::Catalog(_))) {
             *self.0.has_listing_in_doubt.lock().await = true;
         }

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use coppice_disk::{AppendDone, FileBuffer, Source};
 use coppice_log::store::{Listing, SegmentWriter};
-use coppice_log::{Location, LogError};
+use coppice_log::{Location, LogError, ZoneSet};
 use coppice_runtime::Reservation;
 use tokio::time::{sleep, timeout};
 
@@ -37,6 +37,7 @@ const KEPT_BUFFER_BYTES_MIN: usize = 64 << 10;
 pub(crate) struct Replication {
     nodes: Arc<Nodes>,
     slack: Slack,
+    zones: ZoneSet,
     state: tokio::sync::watch::Sender<State>,
 }
 
@@ -47,6 +48,7 @@ impl ReplicatedWriter {
     pub fn start(
         nodes: Arc<Nodes>,
         slack: Slack,
+        zones: ZoneSet,
         slots: Vec<Slot>,
         listing: Option<Listing>,
     ) -> Self {
@@ -54,6 +56,7 @@ impl ReplicatedWriter {
         let shared = Arc::new(Replication {
             nodes,
             slack,
+            zones,
             state: tokio::sync::watch::Sender::new(State::new(slots)),
         });
         replicas.into_iter().for_each(|replica| shared.start_sending(replica));

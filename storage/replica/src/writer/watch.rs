@@ -82,7 +82,8 @@ impl Replication {
         if working.len() >= COPIES || self.state.borrow().is_finishing {
             return Ok(());
         }
-        let Some((node, zone)) = self.nodes.candidates(&working).into_iter().next() else {
+        let Some((node, zone)) = self.nodes.candidates(&self.zones, &working).into_iter().next()
+        else {
             return Ok(());
         };
         let permit = match listing {

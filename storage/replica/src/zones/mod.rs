@@ -1,6 +1,7 @@
 //! The segment store of a cluster.
 
 mod copy;
+mod holding;
 mod repair;
 mod takeover;
 
@@ -13,7 +14,9 @@ use coppice_catalog::{Catalog, CatalogError};
 use coppice_disk::{FileId, Reader, Space};
 use coppice_log::recovery::{Ending, Examined, Member};
 use coppice_log::store::{Listing, Readers, SegmentStore, SegmentWriter};
-use coppice_log::{Location, LogError, LogPosition, SegmentId, SegmentLimits, SegmentRecord};
+use coppice_log::{
+    Location, LogError, LogPosition, SegmentId, SegmentLimits, SegmentRecord, ZoneSet,
+};
 use coppice_network::Network;
 use coppice_runtime::{Budget, Runtime};
 use futures::StreamExt;
@@ -30,6 +33,9 @@ use crate::{COPIES, QUORUM};
 
 /// How long a new segment waits for its third replica.
 const CREATE_GRACE: Duration = Duration::from_millis(250);
+const FEW_ZONES: &str = "fewer than two zones have a node that answers and has room";
+const FEW_OF_ITS_ZONES: &str =
+    "fewer than two of the zones that the volume is held to have a node that answers and has room";
 
 pub struct Zones {
     nodes: Arc<Nodes>,
@@ -109,6 +115,7 @@ impl SegmentStore for Zones {
     async fn create(
         &self,
         file: FileId,
+        zones: &ZoneSet,
         listing: Option<Listing>,
     ) -> Result<Arc<dyn SegmentWriter>, LogError> {
         if self.room_by_zone().len() < COPIES {
@@ -118,11 +125,14 @@ impl SegmentStore for Zones {
         if zone_count < COPIES {
             return Err(LogError::TooFewZones(zone_count));
         }
-        let candidates = self.nodes.candidates(&BTreeSet::new());
+        let candidates = self.nodes.candidates(zones, &BTreeSet::new());
         if candidates.len() < QUORUM {
-            return Err(
-                unavailable("fewer than two zones have a node that answers and has room").into()
-            );
+            return Err(unavailable(if zones.is_anywhere() {
+                FEW_ZONES
+            } else {
+                FEW_OF_ITS_ZONES
+            })
+            .into());
         }
         let create = async |(node, zone)| {
             Ok(Slot::new(
@@ -138,8 +148,13 @@ impl SegmentStore for Zones {
         )
         .await?;
         let segment = listing.as_ref().map(|listing| listing.segment);
-        let writer =
-            ReplicatedWriter::start(self.nodes.clone(), self.slack.clone(), slots, listing);
+        let writer = ReplicatedWriter::start(
+            self.nodes.clone(),
+            self.slack.clone(),
+            zones.clone(),
+            slots,
+            listing,
+        );
         let mut writers = self.writers.lock();
         writers.retain(|_, writer| writer.strong_count() > 0);
         writers.extend(segment.map(|segment| (segment, Arc::downgrade(&writer.0))));
@@ -215,11 +230,11 @@ impl SegmentStore for Zones {
         self.incarnation
     }
 
-    fn can_improve(&self, placement: &[Location]) -> bool {
-        self.plan_repair(placement).is_some()
+    fn can_improve(&self, record: &SegmentRecord) -> bool {
+        self.plan_repair(record).is_some()
     }
 
-    async fn improve(&self, placement: &[Location], bytes: u32) -> Result<Vec<Location>, LogError> {
-        self.repair(placement, bytes).await
+    async fn improve(&self, record: &SegmentRecord, bytes: u32) -> Result<Vec<Location>, LogError> {
+        self.repair(record, bytes).await
     }
 }

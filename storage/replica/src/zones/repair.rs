@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use coppice_log::{Location, LogError, NodeId, SegmentRecord};
+use coppice_log::{Location, LogError, NodeId, SegmentRecord, ZoneSet};
 use futures::future::join_all;
 
 use super::Zones;
@@ -14,6 +14,8 @@ use crate::{COPIES, NodeStatus, RegistryError};
 
 /// A node that restarts is back sooner than its replicas could be copied.
 const ABSENCE_MAX: Duration = Duration::from_secs(20);
+/// Keeps a transaction within what any store accepts.
+const WITNESSES_MAX: usize = 64;
 
 pub(super) struct Repair {
     sources: Vec<Replica>,
@@ -27,8 +29,8 @@ fn is_to_stay(known: &Known) -> bool {
 }
 
 impl Zones {
-    pub(super) fn plan_repair(&self, placement: &[Location]) -> Option<Repair> {
-        let replicas = Replica::all(placement).into_iter();
+    pub(super) fn plan_repair(&self, record: &SegmentRecord) -> Option<Repair> {
+        let replicas = Replica::all(&record.placement).into_iter();
         let known = replicas.filter_map(|replica| Some((replica, self.nodes.get(replica.node)?)));
         let (staying, mut leaving): (Vec<_>, Vec<_>) =
             known.partition(|(_, known)| is_to_stay(known));
@@ -37,7 +39,7 @@ impl Zones {
         if zones.len() >= COPIES {
             return None;
         }
-        let (target, zone) = self.nodes.candidates(&zones).into_iter().next()?;
+        let (target, zone) = self.nodes.candidates(&record.zones, &zones).into_iter().next()?;
         // A replica that moves is copied from itself, so that damage elsewhere does not multiply.
         let sources = leaving.iter().chain(&staying).filter(|(_, known)| known.is_up);
         let sources: Vec<Replica> = sources.map(|(replica, _)| *replica).collect();
@@ -51,13 +53,13 @@ impl Zones {
 
     pub(super) async fn repair(
         &self,
-        placement: &[Location],
+        record: &SegmentRecord,
         bytes: u32,
     ) -> Result<Vec<Location>, LogError> {
         // A node that this host has not heard of yet must not be taken for one that is gone.
         self.nodes.refresh().await?;
         let plan =
-            self.plan_repair(placement).ok_or_else(|| unavailable("no node can take a replica"))?;
+            self.plan_repair(record).ok_or_else(|| unavailable("no node can take a replica"))?;
         let new = self.copy(&[(0..bytes, plan.sources)], plan.target).await?;
         Ok(plan.kept.into_iter().chain([new]).map(Replica::location).collect())
     }
@@ -101,8 +103,14 @@ impl Zones {
         Ok(nodes.into_values().collect())
     }
 
-    /// Starts or stops the emptying of the node that has this id or address.
-    pub async fn set_draining(&self, node: &str, is_draining: bool) -> Result<(), RegistryError> {
+    /// Starts or stops the emptying of the node that has this id or address. Each of the `held`
+    /// sets must keep three zones.
+    pub async fn set_draining(
+        &self,
+        node: &str,
+        is_draining: bool,
+        held: &BTreeSet<ZoneSet>,
+    ) -> Result<(), RegistryError> {
         let catalog = &self.nodes.catalog;
         loop {
             self.nodes.refresh().await?;
@@ -121,9 +129,16 @@ impl Zones {
             if is_draining && witnesses.len() < COPIES {
                 return Err(RegistryError::LastOfZone);
             }
+            let is_broken = |set: &&ZoneSet| {
+                let left = witnesses.keys().filter(|zone| set.allows(zone)).count();
+                is_draining && set.allows(&old.zone) && left < COPIES
+            };
+            if let Some(set) = held.iter().find(is_broken) {
+                return Err(RegistryError::LastOfHeldZone(set.clone()));
+            }
             let change = NODES.replace(id, old, &NodeRecord { is_draining, ..old.clone() });
             if catalog
-                .commit(witnesses.into_values().take(COPIES).chain([change]).collect())
+                .commit(witnesses.into_values().take(WITNESSES_MAX).chain([change]).collect())
                 .await?
             {
                 return Ok(self.nodes.refresh().await?);

@@ -96,7 +96,8 @@ impl Zones {
         while length > 0 && kept.len() < QUORUM {
             let zone_of = |replica: &Replica| Some(self.nodes.get(replica.node)?.record.zone);
             let taken: Option<BTreeSet<String>> = kept.iter().map(zone_of).collect();
-            let target = taken.and_then(|taken| self.nodes.candidates(&taken).into_iter().next());
+            let target = taken
+                .and_then(|taken| self.nodes.candidates(&record.zones, &taken).into_iter().next());
             let (node, _) =
                 target.ok_or_else(|| unavailable("no second zone can take a replica"))?;
             kept.push(self.copy(&pieces(fenced, length), node).await?);

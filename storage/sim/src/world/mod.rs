@@ -3,6 +3,7 @@
 mod climate;
 pub mod cluster;
 mod disk;
+mod keys;
 mod link;
 mod store;
 mod weather;
@@ -13,7 +14,6 @@ use std::time::Duration;
 
 use coppice_catalog::Catalog;
 use coppice_engine::{Engine, Error, Limits, Parts, Storage};
-use coppice_log::MasterKey;
 use coppice_runtime::Runtime;
 use futures::future::{Either, select};
 use tokio::time::Instant;
@@ -21,6 +21,7 @@ use tokio::time::Instant;
 pub use climate::{Climate, Fault, Harm, Step};
 use cluster::Process;
 pub use disk::{Footprint, SimulatedDisk};
+pub use keys::SimulatedKeys;
 pub use link::{Reach, SimulatedLink};
 pub use store::SimulatedStore;
 pub use weather::{Pause, Weather};
@@ -40,6 +41,7 @@ pub struct World {
     pub disk: SimulatedDisk,
     pub catalog: SimulatedStore,
     pub counts: SimulatedStore,
+    pub keys: SimulatedKeys,
     limits: Limits,
 }
 
@@ -50,6 +52,7 @@ impl World {
             disk: SimulatedDisk::new(weather.clone()),
             catalog: SimulatedStore::new(weather.clone(), "catalog"),
             counts: SimulatedStore::new(weather.clone(), "counts"),
+            keys: SimulatedKeys::default(),
             weather,
             limits,
         }
@@ -99,7 +102,7 @@ impl World {
             cache: None,
             catalog: Catalog::new(Arc::new(self.catalog.clone())),
             counts: Catalog::new(Arc::new(self.counts.clone())),
-            master_key: MasterKey::new([7; 32]),
+            key_source: Arc::new(self.keys.clone()),
             limits: self.limits.clone(),
         })
         .await

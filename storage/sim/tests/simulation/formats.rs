@@ -98,7 +98,7 @@ fn a_newer_row_in_any_table_is_refused() {
 #[test]
 fn a_newer_installation_is_refused() {
     let world = &populated();
-    set_byte(&world.catalog, "installation", 1, 2);
+    set_byte(&world.catalog, "installation", 1, 3);
     assert_refused(world, "installation");
 }
 

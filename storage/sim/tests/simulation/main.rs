@@ -9,6 +9,7 @@ mod cost;
 mod damage;
 mod files;
 mod formats;
+mod keys;
 mod memory;
 mod objects;
 mod quotas;

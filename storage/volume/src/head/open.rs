@@ -74,7 +74,7 @@ impl Head {
             id,
             claim,
             _slot: slot,
-            log: Log::new(context.segments.clone(), id.log(), fence, start),
+            log: Log::new(context.segments.clone(), id.log(), record.zones.clone(), fence, start),
             live: RwLock::new(live),
             size_bytes: record.base.shape.size_bytes().into(),
             control: Mutex::new(Control::new(record)),

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Change, Item, Key, Place};
 
 /// No list of block edits is empty, so the zero tells the kinds apart. Then comes the version.
-const LEAD: [u8; 2] = [0, 1];
+const LEAD: [u8; 2] = [0, FORMAT_VERSION];
+const FORMAT_VERSION: u8 = 1;
 
 /// One part of a log record's description.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

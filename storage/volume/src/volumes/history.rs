@@ -1,7 +1,7 @@
 //! Checkpoint, branch and restore. Each is one transaction, whatever the volume holds.
 
 use coppice_catalog::Transaction;
-use coppice_log::LogError;
+use coppice_log::{LogError, ZoneSet};
 
 use super::{Description, Volumes, describe};
 use crate::quota::{self, Addition, Quota};
@@ -21,7 +21,7 @@ impl Volumes {
         let leave = self.context.leave_to_add(self.confinement, Addition::Checkpoint).await?;
         let created_unix_ms = self.context.runtime().unix_millis();
         let record = |state| CheckpointRecord { state, created_unix_ms };
-        let insert = |id, state| {
+        let insert = |id, state, _: &ZoneSet| {
             CHECKPOINTS
                 .insert(&(id, label.clone()), &record(state))
                 .and(self.add_hold(id))
@@ -31,7 +31,7 @@ impl Volumes {
         if derived.is_none() {
             self.context.check_leave(&leave).await?;
         }
-        let (id, state) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
+        let (id, state, _) = derived.ok_or_else(|| VolumeError::Exists(name.at(label)))?;
         Ok(describe::of_checkpoint(id, name.at(label), &record(state)))
     }
 
@@ -42,13 +42,14 @@ impl Volumes {
     ) -> Result<Description, VolumeError> {
         self.refuse_after_loss(source).await?;
         let new = self.new_volume(name).await?;
-        let record = |parent: VolumeId, state| {
-            new.record(state, Some(Origin { volume_id: parent.0, reference: source.clone() }))
+        let record = |parent: VolumeId, state, zones: &ZoneSet| {
+            let origin = Origin { volume_id: parent.0, reference: source.clone() };
+            VolumeRecord { zones: zones.clone(), ..new.record(state, Some(origin)) }
         };
         let leave = self.context.leave_to_add(self.confinement, Addition::Branch(new.id)).await?;
         let attempt = async |terms: &(dyn Fn(VolumeId) -> Transaction + Sync)| {
-            self.derive(source, |parent, state| {
-                new.insert(&record(parent, state)).and(terms(parent))
+            self.derive(source, |parent, state, zones| {
+                new.insert(&record(parent, state, zones)).and(terms(parent))
             })
             .await
         };
@@ -65,8 +66,8 @@ impl Volumes {
         if derived.is_none() {
             self.context.check_leave(&leave).await?;
         }
-        let (parent, state) = derived.ok_or_else(|| new.name_taken())?;
-        Ok(describe::of_volume(new.id, record(parent, state)))
+        let (parent, state, zones) = derived.ok_or_else(|| new.name_taken())?;
+        Ok(describe::of_volume(new.id, record(parent, state, &zones)))
     }
 
     /// Returns the checkpoint that keeps the state which the volume leaves. Fails as fenced unless

@@ -39,7 +39,7 @@ impl Volumes {
         Ok(None)
     }
 
-    /// An earlier import whose size fits, and the conditions under which it still exists.
+    /// An earlier import in the same zones whose size fits, and the conditions under which it still exists.
     pub(super) async fn find_image(
         &self,
         image: &ImageId,
@@ -51,6 +51,9 @@ impl Volumes {
                 continue;
             }
             let (id, holder) = (VolumeId(earlier.volume_id), &earlier.reference.volume);
+            if self.zones_of(id).await?.as_ref() != Some(&self.zones) {
+                continue;
+            }
             match self.find_checkpoint(id, holder, &label).await {
                 Err(VolumeError::NotFound(_)) => {}
                 found => return found.map(|(checkpoint, exists)| Some((checkpoint.state, exists))),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coppice_catalog::Transaction;
 use coppice_device::SECTOR_BYTES;
-use coppice_log::{LogError, LogPosition};
+use coppice_log::{LogError, LogPosition, ZoneSet};
 
 use super::{Description, ImageId, Locked, Volumes, describe};
 use crate::backing::Backing;
@@ -34,6 +34,7 @@ pub(super) struct NewVolume<'a> {
     pub id: VolumeId,
     name: &'a VolumeName,
     created_unix_ms: u64,
+    zones: ZoneSet,
 }
 
 impl NewVolume<'_> {
@@ -46,6 +47,7 @@ impl NewVolume<'_> {
             restores: 0,
             created_unix_ms: self.created_unix_ms,
             origin,
+            zones: self.zones.clone(),
         }
     }
 
@@ -72,7 +74,12 @@ impl Volumes {
         name: &'a VolumeName,
     ) -> Result<NewVolume<'a>, VolumeError> {
         let id = VolumeId(self.catalog().new_id().await?);
-        Ok(NewVolume { id, name, created_unix_ms: self.context.runtime().unix_millis() })
+        Ok(NewVolume {
+            id,
+            name,
+            created_unix_ms: self.context.runtime().unix_millis(),
+            zones: self.zones.clone(),
+        })
     }
 
     pub async fn create(

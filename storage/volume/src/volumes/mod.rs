@@ -18,12 +18,13 @@ mod upkeep;
 use std::sync::{Arc, Weak};
 
 use coppice_catalog::{Catalog, Transaction};
-use coppice_log::{LogError, Segments};
+use coppice_log::{LogError, Segments, ZoneSet};
+use futures::future::try_join;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::context::Context;
 use crate::head::{Head, Purpose, Slot};
-use crate::tables::{CHECKPOINTS, CheckpointRecord, HOLDS, NAMES, State, VolumeId};
+use crate::tables::{CHECKPOINTS, CheckpointRecord, HOLDS, NAMES, State, VOLUMES, VolumeId};
 use crate::{Forest, Hosts, Label, Reference, VolumeError, VolumeLimits, VolumeName};
 pub use attach::Attachment;
 pub use describe::Description;
@@ -40,6 +41,8 @@ pub struct Volumes {
     context: Arc<Context>,
     /// The one volume that names may lead to: that of the token which asks.
     confinement: Option<VolumeId>,
+    /// Of the volumes that it makes, other than branches.
+    zones: ZoneSet,
 }
 
 /// The sole right to run a command on one volume.
@@ -55,13 +58,21 @@ impl Volumes {
         limits: VolumeLimits,
     ) -> Result<Self, VolumeError> {
         let context = Arc::new(Context::new(segments, hosts, limits));
-        let volumes = Self { context, confinement: None };
+        let volumes = Self { context, confinement: None, zones: ZoneSet::default() };
         volumes.drop_temporaries(true).await?;
         Ok(volumes)
     }
 
     pub fn confined_to(&self, confinement: Option<VolumeId>) -> Self {
         Self { confinement, ..self.clone() }
+    }
+
+    pub fn held_to(&self, zones: ZoneSet) -> Self {
+        Self { zones, ..self.clone() }
+    }
+
+    async fn zones_of(&self, id: VolumeId) -> Result<Option<ZoneSet>, VolumeError> {
+        Ok(self.catalog().get(&VOLUMES, &id).await?.map(|record| record.zones))
     }
 
     pub fn segments(&self) -> &Segments {
@@ -172,22 +183,25 @@ impl Volumes {
     async fn derive(
         &self,
         source: &Reference,
-        hold: impl Fn(VolumeId, State) -> Transaction,
-    ) -> Result<Option<(VolumeId, State)>, VolumeError> {
+        hold: impl Fn(VolumeId, State, &ZoneSet) -> Transaction,
+    ) -> Result<Option<(VolumeId, State, ZoneSet)>, VolumeError> {
         let Some(label) = &source.label else {
             let (_locked, head) = self.lock_head(&source.volume).await?;
-            let state = head.capture(|state| hold(head.id, state)).await?;
-            return Ok(state.map(|state| (head.id, state)));
+            let zones = head.record().await?.zones;
+            let state = head.capture(|state| hold(head.id, state, &zones)).await?;
+            return Ok(state.map(|state| (head.id, state, zones)));
         };
         let mut tried = None;
         loop {
             let id = self.resolve(&source.volume).await?;
-            let (record, exists) = self.find_checkpoint(id, &source.volume, label).await?;
+            let checkpoint = self.find_checkpoint(id, &source.volume, label);
+            let ((record, exists), zones) = try_join(checkpoint, self.zones_of(id)).await?;
+            let zones = zones.ok_or_else(|| VolumeError::NotFound(source.clone()))?;
             if tried.replace((id, record.clone())) == Some((id, record.clone())) {
                 return Ok(None);
             }
-            if self.catalog().commit(exists.and(hold(id, record.state))).await? {
-                return Ok(Some((id, record.state)));
+            if self.catalog().commit(exists.and(hold(id, record.state, &zones))).await? {
+                return Ok(Some((id, record.state, zones)));
             }
         }
     }

@@ -93,7 +93,7 @@ impl Volumes {
         ticket: PinTicket,
     ) -> Result<State, VolumeError> {
         let blank = ticket.blank();
-        let hold = |_, State { snapshot, .. }| {
+        let hold = |_, State { snapshot, .. }, _: &_| {
             PINS.replace(&ticket.id, &blank, &PinRecord { snapshot, ..blank })
         };
         Ok(self.derive(reference, hold).await?.ok_or(LogError::Fenced)?.1)

@@ -33,11 +33,12 @@ impl Volumes {
         for attachment in self.attachments_of(&reference.volume).await? {
             if attachment.reference == *reference && attachment.host == self.hosts().me() {
                 own = Some(attachment);
-            } else if attachment.reference == *reference && reference.label.is_none() {
-                if let Err(error) = self.context.require_gone(attachment.host).await {
-                    self.yield_claim(&reference.volume).await?;
-                    return Err(error);
-                }
+            } else if attachment.reference == *reference
+                && reference.label.is_none()
+                && let Err(error) = self.context.require_gone(attachment.host).await
+            {
+                self.yield_claim(&reference.volume).await?;
+                return Err(error);
             }
         }
         let (attachment, opened) = match own {

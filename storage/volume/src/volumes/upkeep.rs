@@ -42,7 +42,7 @@ impl Volumes {
         let node_logs = NODE_LOGS
             .decode_rows(node_logs)?
             .into_iter()
-            .map(|(host, log)| (host, NODE_LOGS.remove(&host, &log)));
+            .map(|(key, log)| (key.0, NODE_LOGS.remove(&key, &log)));
         for (host, removal) in Vec::from_iter(pins.chain(staged).chain(node_logs)) {
             if if is_start {
                 host == self.context.hosts.me()
@@ -116,7 +116,7 @@ impl Volumes {
     /// Brings every write that has completed on this host into a tree, and ends its open segments.
     pub async fn settle_all(&self) -> Result<Unsettled, VolumeError> {
         let unsettled = self.settle(true).await?;
-        self.context.close_node_log().await?;
+        self.context.close_node_logs().await?;
         Ok(unsettled)
     }
 
@@ -141,7 +141,7 @@ impl Volumes {
             }
         }
         self.context.fold_queued().await;
-        self.context.drop_failed_node_log().await?;
+        self.context.drop_failed_node_logs().await?;
         if self.context.hosts.is_leader() {
             self.drop_temporaries(false).await?;
             unsettled.snapshots = self.context.fold_leftovers().await?;

@@ -3,19 +3,19 @@
 use coppice_disk::Source;
 
 use super::{Layout, PAGE_BYTES};
-use crate::{SegmentId, Segments};
+use crate::{KeyId, SegmentId, Segments};
 
 /// No segment's id has this bit. Two names that share a layout only fail each other's check.
 fn layout(name: &[u8; 32]) -> Layout {
     let id = u64::from_le_bytes(std::array::from_fn(|index| name[index]));
-    Layout { segment: SegmentId(id | 1 << 63), kept_bytes: None }
+    Layout { segment: SegmentId(id | 1 << 63), kept_bytes: None, master_key: KeyId::default() }
 }
 
 impl Segments {
     /// Keeps `plain`, encrypted, for a while. A name must always stand for the same bytes.
     pub async fn cache_foreign(&self, name: [u8; 32], plain: &[u8]) {
         let Some(cache) = &self.0.cache else { return };
-        let sealed = self.0.master_key.seal(&name, self.runtime().random_bytes(), plain);
+        let sealed = self.keys().current().seal(&name, self.runtime().random_bytes(), plain);
         // A last page that is full would not show that it is the last.
         if !(sealed.len() as u64).is_multiple_of(PAGE_BYTES) {
             cache.keep((layout(&name), 0), &sealed, u64::MAX).await;
@@ -41,6 +41,6 @@ impl Segments {
                 break;
             }
         }
-        self.0.master_key.open(&name, &sealed).filter(|plain| plain.len() == length)
+        self.keys().current().open(&name, &sealed).filter(|plain| plain.len() == length)
     }
 }

@@ -14,7 +14,7 @@ use coppice_runtime::{CacheReading, Lookups, Runtime};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
-use crate::{SegmentId, SegmentState};
+use crate::{KeyId, SegmentId, SegmentRecord, SegmentState};
 pub(super) use reader::CachedReader;
 
 const PAGE_BYTES: u64 = 64 << 10;
@@ -26,11 +26,12 @@ const PREFETCHES_MAX: usize = 8;
 const FETCHES_MAX: usize = 32;
 
 /// Names the bytes of a segment's file. Every copy with one layout has the same bytes, and each
-/// compaction keeps less than the one before.
+/// compaction keeps less than the one before, or has another key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Layout {
     segment: SegmentId,
     kept_bytes: Option<u32>,
+    master_key: KeyId,
 }
 
 type PageKey = (Layout, u32);
@@ -97,13 +98,14 @@ impl ReadCache {
         self: &Arc<Self>,
         origin: Arc<dyn Reader>,
         segment: SegmentId,
-        state: SegmentState,
+        record: &SegmentRecord,
     ) -> Arc<CachedReader> {
-        let kept_bytes = match state {
+        let kept_bytes = match record.state {
             SegmentState::Compacted { kept_bytes, .. } => Some(kept_bytes),
             SegmentState::Open | SegmentState::Sealed { .. } => None,
         };
-        Arc::new(CachedReader::new(self.clone(), origin, Layout { segment, kept_bytes }))
+        let layout = Layout { segment, kept_bytes, master_key: record.master_key };
+        Arc::new(CachedReader::new(self.clone(), origin, layout))
     }
 
     /// Keeps `bytes`, which start at that page, if the disk takes them.

@@ -7,7 +7,6 @@ use coppice_catalog::Catalog;
 use coppice_engine::{
     Attachment, ClusterParts, Engine, FrontEnds, HostId, Parts, Storage, VolumeName,
 };
-use coppice_log::MasterKey;
 use futures::future::AbortHandle;
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -15,7 +14,7 @@ use tokio::time::sleep;
 use super::network::{Listener, Port};
 use super::remote::RemoteStore;
 use super::{Cluster, Machine, Process};
-use crate::world::{SimulatedDisk, SimulatedStore};
+use crate::world::{SimulatedDisk, SimulatedKeys, SimulatedStore};
 
 /// One life of a host.
 #[derive(Clone)]
@@ -76,6 +75,11 @@ impl Cluster {
         self.layout.host_count
     }
 
+    /// They are kept apart from its directory.
+    pub fn keys(&self, index: usize) -> SimulatedKeys {
+        self.keys.borrow_mut().entry(index).or_default().clone()
+    }
+
     pub fn damage_cache(&self, index: usize) {
         self.directories.borrow().get(&index).inspect(|directory| directory.cache.decay());
     }
@@ -119,7 +123,7 @@ impl Cluster {
                 cache: Some(Arc::new(cache.clone())),
                 catalog: remote(&self.catalog),
                 counts: Catalog::new(Arc::new(counts.clone())),
-                master_key: MasterKey::new([7; 32]),
+                key_source: Arc::new(self.keys(index)),
                 limits: self.layout.limits.clone(),
             };
             match process.run(Engine::open(parts)).await.expect("nobody can crash it yet") {

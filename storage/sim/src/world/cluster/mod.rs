@@ -15,7 +15,7 @@ use coppice_catalog::{Catalog, Table};
 use coppice_engine::Limits;
 use coppice_log::{NodeId, SEGMENTS, SegmentId, SegmentRecord};
 
-use super::{Climate, SimulatedDisk, SimulatedStore, Weather};
+use super::{Climate, SimulatedDisk, SimulatedKeys, SimulatedStore, Weather};
 pub use host::Host;
 pub use network::{Cut, Machine, SimulatedNetwork, Traffic};
 pub use node::NodeLife;
@@ -45,6 +45,7 @@ pub struct Cluster {
     layout: Layout,
     hosts: RefCell<BTreeMap<usize, Arc<Host>>>,
     directories: RefCell<BTreeMap<usize, host::Directory>>,
+    keys: RefCell<BTreeMap<usize, SimulatedKeys>>,
     nodes: RefCell<BTreeMap<NodeId, NodeLife>>,
 }
 
@@ -61,6 +62,7 @@ impl Cluster {
             presence: SimulatedStore::new(own_weather(), "presence"),
             hosts: RefCell::default(),
             directories: RefCell::default(),
+            keys: RefCell::default(),
             nodes: RefCell::default(),
             weather,
             layout,

@@ -1,11 +1,13 @@
 //! Scenarios in a cluster that does only what a test tells it to.
 
 mod fencing;
+mod keys;
 mod lateness;
 mod quotas;
 mod reading;
 mod repair;
 mod speed;
+mod zones;
 
 use std::time::Duration;
 
