@@ -46,6 +46,7 @@ pub(crate) enum Command {
     Bucket(Reference, crate::buckets::Errand),
     Keys,
     Reencrypt,
+    Gateway,
 }
 
 /// A command's result, in the form in which it can cross the network.
@@ -135,6 +136,7 @@ impl Engine {
             Command::Fsck => encode(reclaimer.fsck().await),
             Command::Mounts(reference) => encode(self.0.files.mounts(reference).await),
             Command::Bucket(reference, errand) => self.run_errand(reference, errand).boxed().await,
+            Command::Gateway => encode(Ok::<_, Error>(self.gateway())),
             Command::Keys => encode(Ok::<_, Error>(self.own_keys().boxed().await)),
             Command::FailedAttachments => encode(self.own_failed_attachments()),
         }

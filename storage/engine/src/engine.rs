@@ -32,8 +32,8 @@ pub(crate) struct Shared {
     pub volumes: Volumes,
     pub files: Files,
     pub objects: Objects,
-    /// Held by a command that may go on only while a bucket stays as it was checked.
-    pub checked_commands: tokio::sync::Mutex<()>,
+    /// Tells this process from an earlier one of the same host.
+    pub life: [u8; 8],
     pub buckets: Buckets,
     pub reclaimer: Reclaimer,
     pub cluster: Option<Arc<Cluster>>,
@@ -91,7 +91,7 @@ impl Engine {
                 volumes,
                 files,
                 objects,
-                checked_commands: Default::default(),
+                life: runtime.random_bytes(),
                 buckets,
                 reclaimer,
                 cluster,

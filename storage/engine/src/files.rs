@@ -7,7 +7,6 @@ use coppice_network::Message;
 use coppice_runtime::Budget;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use crate::cluster::Request;
 use crate::command::Command;
@@ -142,22 +141,14 @@ impl Engine {
         }
     }
 
-    /// Stops serving the chosen states. An S3 transfer that stands still while this waits for it is
-    /// cut off, since its gateway may have died.
+    /// Stops serving the chosen states.
     async fn clear(
         &self,
         name: &VolumeName,
         volume_id: u64,
         is_chosen: impl Fn(&Reference) -> bool,
     ) -> Result<(), FilesError> {
-        let start = Instant::now();
-        match self.0.files.let_go(name, &is_chosen, true).await {
-            Err(FilesError::Volume(VolumeError::Attached { .. }))
-                if self.0.objects.end_stalled_transfers(volume_id, start) =>
-            {
-                self.0.files.let_go(name, &is_chosen, true).await
-            }
-            outcome => outcome,
-        }
+        self.end_stranded_transfers(volume_id).boxed().await;
+        self.0.files.let_go(name, is_chosen, true).await
     }
 }

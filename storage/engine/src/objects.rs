@@ -5,7 +5,9 @@ use coppice_catalog::Transaction;
 use coppice_files::protocol::join;
 use coppice_files::{FilesError, Target};
 use coppice_network::Message;
-use coppice_objects::{Answer, Ask, ObjectError, Objects, Reply, Request, has_locks, is_empty};
+use coppice_objects::{
+    Answer, Ask, Gateway, ObjectError, Objects, Reply, Request, has_locks, is_empty,
+};
 use coppice_volume::keyed::Blob;
 use coppice_volume::tables::{NAMES, VolumeId};
 use futures::FutureExt;
@@ -18,6 +20,7 @@ use crate::{Engine, Error, ErrorKind, HostId, Reference, VolumeError, VolumeName
 pub(crate) struct ObjectCall {
     target: Target,
     request: Request,
+    gateway: Gateway,
 }
 
 /// What a command must find in a bucket before it discards its state.
@@ -27,8 +30,6 @@ pub(crate) struct Check<'a> {
     must_be_empty: bool,
     /// The condition that the volume has never had Object Lock, if that is enough.
     lockless: Option<Transaction>,
-    /// Such commands take turns, so that they do not make each other start again.
-    _turn: Option<tokio::sync::MutexGuard<'a, ()>>,
 }
 
 /// What the owner says, unless it turns out not to be the owner.
@@ -58,7 +59,8 @@ impl Engine {
         ask: A,
         bytes: Bytes,
     ) -> Result<(A::Reply, Vec<Bytes>), ObjectError> {
-        let call = ObjectCall { target: target.clone(), request: ask.into() };
+        let call =
+            ObjectCall { target: target.clone(), request: ask.into(), gateway: self.gateway() };
         let mut work = self.clone().route_call(call, bytes).boxed();
         // A read of what is cached needs no task of its own.
         let (reply, bytes) = match work.as_mut().now_or_never() {
@@ -124,8 +126,9 @@ impl Engine {
     }
 
     pub(crate) async fn answer_repeatable(&self, call: ObjectCall, body: Vec<Bytes>) -> Message {
+        let gateway = call.gateway;
         let answer = |engine: Self| async move {
-            let ObjectCall { target, request } = call;
+            let ObjectCall { target, request, .. } = call;
             Some(match engine.0.files.open(&target).await.map_err(Error::from) {
                 Ok(owner) => engine.0.objects.answer(&target, &owner, request, join(body)).await,
                 Err(error) if error.is_race() => return None,
@@ -133,10 +136,27 @@ impl Engine {
             })
         };
         let (verdict, body): (Option<Verdict>, _) = match self.complete(answer).await {
-            Some(Ok((reply, body))) => (Some(Ok(reply)), body),
+            Some(Ok((reply, body))) => {
+                self.0.objects.note_gateway(&reply, gateway);
+                (Some(Ok(reply)), body)
+            }
             other => (other.and_then(Result::err).map(Err), Vec::new()),
         };
         Message { head: postcard::to_stdvec(&verdict).unwrap_or_default(), body }
+    }
+
+    pub(crate) fn gateway(&self) -> Gateway {
+        Gateway { host: self.host_id(), life: self.0.life }
+    }
+
+    /// Nobody else would end them for minutes, and they keep the volume open.
+    pub(crate) async fn end_stranded_transfers(&self, volume_id: u64) {
+        for gateway in self.0.objects.gateways_of(volume_id) {
+            let answer = self.forward(gateway.host, &Command::Gateway).await;
+            if !answer.is_ok_and(|answer| postcard::from_bytes(&answer) == Ok(gateway)) {
+                self.0.objects.end_transfers_of(gateway);
+            }
+        }
     }
 
     /// `None` if the command discards no volume's state.
@@ -163,14 +183,12 @@ impl Engine {
         if lockless.is_none() && matches!(command, Command::Restore(..)) && self.1.is_some() {
             return Err(Error::RestoreNeedsAdmin(name.clone()));
         }
-        let _turn =
-            if lockless.is_none() { Some(self.0.checked_commands.lock().await) } else { None };
-        Ok(Some(Check { name, id, must_be_empty, lockless, _turn }))
+        Ok(Some(Check { name, id, must_be_empty, lockless }))
     }
 
     /// Call it once the volume is closed. Returns the conditions under which the check stays true.
     pub(crate) async fn check_bucket(&self, check: &Check<'_>) -> Result<Transaction, Error> {
-        let Check { name, id, must_be_empty, ref lockless, .. } = *check;
+        let Check { name, id, must_be_empty, ref lockless } = *check;
         let is_named = NAMES.require(name, &id);
         if let Some(lockless) = lockless {
             return Ok(is_named.and(lockless.clone()));

@@ -34,7 +34,7 @@ pub use path::KEY_BYTES_MAX;
 pub use request::{Answer, Ask, Reply, Request};
 pub use service::Objects;
 pub use settings::{DefaultRetention, Document, Period, Settings, Versioning};
-pub use transfers::Handle;
+pub use transfers::{Gateway, Handle};
 pub use uploads::{PARTS_MAX, Part, Upload, UploadId};
 
 type Result<T> = std::result::Result<T, ObjectError>;

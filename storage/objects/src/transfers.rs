@@ -1,6 +1,6 @@
 //! Uploads and downloads that take more than one request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use coppice_files::{Hold, Owner, Use};
 use coppice_posix::query::{fill_holes, try_inode};
+use coppice_volume::HostId;
 use coppice_volume::keyed::{Item, Key, Mark, RUN_BYTES_MAX, Source, View};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,13 @@ const RUNS_AHEAD_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Handle(pub(crate) [u8; 16]);
+
+/// One life of a host that relays requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gateway {
+    pub host: HostId,
+    pub life: [u8; 8],
+}
 
 /// An object's bytes as they were at one moment, even if a mount goes on writing to its file.
 pub(crate) struct Download {
@@ -99,19 +107,32 @@ pub(crate) struct Transfer {
 }
 
 #[derive(Default)]
-pub(crate) struct Transfers(Mutex<BTreeMap<Handle, (Arc<Transfer>, Instant)>>);
+pub(crate) struct Transfers(Mutex<BTreeMap<Handle, Entry>>);
+
+struct Entry {
+    transfer: Arc<Transfer>,
+    last_used: Instant,
+    /// `None` if the client is on this host.
+    gateway: Option<Gateway>,
+}
 
 impl Transfers {
     pub fn insert(&self, handle: Handle, transfer: Transfer) {
-        self.0.lock().insert(handle, (Arc::new(transfer), Instant::now()));
+        let entry =
+            Entry { transfer: Arc::new(transfer), last_used: Instant::now(), gateway: None };
+        self.0.lock().insert(handle, entry);
+    }
+
+    pub fn note_gateway(&self, handle: Handle, gateway: Gateway) {
+        self.0.lock().entry(handle).and_modify(|entry| entry.gateway = Some(gateway));
     }
 
     /// A transfer does not outlive the owner that began it.
     pub fn get(&self, handle: Handle, owner: &Arc<Owner>) -> Result<Arc<Transfer>> {
         let mut transfers = self.0.lock();
-        let found = transfers.get_mut(&handle).filter(|(it, _)| Arc::ptr_eq(&it.owner, owner));
+        let found = transfers.get_mut(&handle).filter(|it| Arc::ptr_eq(&it.transfer.owner, owner));
         let ended = || ObjectError::Unavailable("the transfer was cut off: try again".to_owned());
-        let (transfer, last_used) = found.ok_or_else(ended)?;
+        let Entry { transfer, last_used, .. } = found.ok_or_else(ended)?;
         *last_used = Instant::now();
         Ok(transfer.clone())
     }
@@ -124,24 +145,25 @@ impl Transfers {
     /// Those of a volume itself, and not of its checkpoints.
     pub fn downloads_from(&self, volume_id: u64) -> Vec<(Handle, Use)> {
         let transfers = self.0.lock();
-        let chosen = transfers.iter().filter(|(_, (it, _))| {
+        let chosen = transfers.iter().filter(|(_, Entry { transfer: it, .. })| {
             it.download.is_some()
                 && it.owner.volume_id() == volume_id
                 && !it.owner.volume().is_frozen()
         });
-        chosen.map(|(handle, (it, _))| (*handle, it.owner.clone())).collect()
+        chosen.map(|(handle, it)| (*handle, it.transfer.owner.clone())).collect()
     }
 
-    /// Returns whether there were any.
-    pub fn remove_silent_since(&self, volume_id: u64, since: Instant) -> bool {
-        let mut transfers = self.0.lock();
-        let count = transfers.len();
-        transfers
-            .retain(|_, (it, last_used)| it.owner.volume_id() != volume_id || *last_used > since);
-        transfers.len() < count
+    pub fn gateways_of(&self, volume_id: u64) -> BTreeSet<Gateway> {
+        let transfers = self.0.lock();
+        let chosen = transfers.values().filter(|it| it.transfer.owner.volume_id() == volume_id);
+        chosen.filter_map(|it| it.gateway).collect()
+    }
+
+    pub fn remove_those_of(&self, gateway: Gateway) {
+        self.0.lock().retain(|_, it| it.gateway != Some(gateway));
     }
 
     pub fn remove_idle(&self) {
-        self.0.lock().retain(|_, (_, last_used)| last_used.elapsed() < IDLE_TIME_MAX);
+        self.0.lock().retain(|_, it| it.last_used.elapsed() < IDLE_TIME_MAX);
     }
 }

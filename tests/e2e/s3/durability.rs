@@ -1,6 +1,6 @@
 //! A 200 means durable, and nothing less than a 200 leaves anything behind.
 
-use std::io::sink;
+use std::io::{Read, Write, sink};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustix::process::Signal;
@@ -144,4 +144,29 @@ fn a_transfer_whose_gateway_has_died_does_not_keep_its_volume_from_being_deleted
     wait_until("the upload is staged", || stored_bytes() > 4 * MIB);
     relay.kill();
     owner.run(&["delete", "work"]);
+}
+
+#[test]
+fn a_refused_command_cuts_off_no_transfer_that_only_pauses() {
+    let cluster = Cluster::start();
+    let [owner, relay] = [(); 2].map(|()| cluster.host_with(&[S3_ARGUMENT]));
+    let mut s3 = owner.s3().connect();
+    s3.ok("PUT /work", b"");
+    s3.ok("PUT /work/file", b"old");
+    let data = noise(1, 5 * MIB as usize);
+    let (first, last) = data.split_at(4 * MIB as usize);
+    let paused = [&owner, &relay].map(|host| {
+        let mut client = host.s3().connect();
+        client.start("PUT /work/file", data.len(), first).unwrap();
+        client.into_socket()
+    });
+    let stored_bytes = || owner.json(&["info", "work"])["own_bytes"].as_u64().unwrap();
+    wait_until("both uploads are staged", || stored_bytes() > 4 * MIB);
+    owner.fail(&["restore", "work@none"]);
+    for mut socket in paused {
+        let mut status = [0; 12];
+        socket.write_all(last).and_then(|()| socket.read_exact(&mut status)).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+    }
+    assert!(s3.ok("GET /work/file", b"") == data);
 }

@@ -72,11 +72,16 @@ impl Bucket<'_> {
                     assembly.bodies.push(body);
                 }
             }
+            let parts_before = assembly.parts_done;
             assembly.step(&mut editor, ask).await?;
             if assembly.parts_done < ask.parts.len() {
                 editor.tree.commit().await?;
                 tokio::task::yield_now().await;
                 continue;
+            }
+            // One may have been replaced since its step.
+            for part in &ask.parts[..parts_before] {
+                editor.body_of_part(ask.upload, part).await?;
             }
             let summary = Summary {
                 size: assembly.bytes_done,

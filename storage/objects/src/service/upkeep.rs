@@ -1,5 +1,6 @@
 //! Work that goes through a whole bucket, and how the buckets that need it are found.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use coppice_catalog::{Table, Transaction};
@@ -14,7 +15,10 @@ use super::{Bucket, Objects};
 use crate::editor::Editor;
 use crate::listing::AllKeys;
 use crate::path::Path;
-use crate::{ObjectError, Result, Scope, Settings, Time, lifecycle, listing, record, uploads};
+use crate::request::Got;
+use crate::{
+    Gateway, ObjectError, Reply, Result, Scope, Settings, Time, lifecycle, listing, record, uploads,
+};
 
 /// The volumes that have ever had Object Lock, and lifecycle rules: a restore can bring either back.
 const WITH_LOCKS: Table<VolumeId, ()> = Table::new("object-lock");
@@ -79,9 +83,20 @@ impl Objects {
         tokio::join!(biased; forgetting, expiring);
     }
 
-    /// Cuts off the volume's transfers that have not moved since then. Returns whether it had any.
-    pub fn end_stalled_transfers(&self, volume_id: u64, since: Instant) -> bool {
-        self.0.transfers.remove_silent_since(volume_id, since)
+    /// Notes who has asked for the transfer that a reply begins, if it begins one.
+    pub fn note_gateway(&self, reply: &Reply, gateway: Gateway) {
+        if let Reply::Stage(handle) | Reply::Get(Got { rest: Some(handle), .. }) = reply {
+            self.0.transfers.note_gateway(*handle, gateway);
+        }
+    }
+
+    /// The other hosts that have transfers under way on a volume or its checkpoints.
+    pub fn gateways_of(&self, volume_id: u64) -> BTreeSet<Gateway> {
+        self.0.transfers.gateways_of(volume_id)
+    }
+
+    pub fn end_transfers_of(&self, gateway: Gateway) {
+        self.0.transfers.remove_those_of(gateway);
     }
 
     pub(super) fn expire_soon(&self, target: &Target) {

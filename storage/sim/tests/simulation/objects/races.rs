@@ -158,6 +158,11 @@ fn others_write_while_an_upload_is_completed() {
         assert!(bucket.get("big", None).await.unwrap() == [&whole[..], b"x"].concat());
 
         let (ask, _) = bucket.upload_runs(&runs).await;
+        let (key, part) = (ask.key.clone(), Part::new(1, 3, [1; 16], None));
+        let other = PutPart { key, upload: ask.upload, content: Content::Attached, part };
+        let replace = async { _ = bucket.send(other, b"new").await.unwrap() };
+        assert_eq!(bucket.complete_around(ask.clone(), replace).await, Err(ObjectError::BadPart));
+
         let abort = AbortUpload { key: ask.key.clone(), upload: ask.upload, initiated: None };
         let aborted = bucket.complete_around(ask, async { bucket.ask(abort).await.unwrap() });
         assert_eq!(aborted.await, Err(ObjectError::NoSuchUpload));
