@@ -1,5 +1,6 @@
 //! Requests about open files.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
@@ -18,6 +19,22 @@ pub static NEXT_HANDLE: AtomicU64 = AtomicU64::new(1);
 const FILLED_BYTES_MAX: u64 = 128 << 10;
 
 pub type Opened = (FileHandle, FopenFlags);
+
+/// An open that counts from its arrival, however long it is held back: then the owner is not told
+/// that nobody has the file open, and no pages are stored under a read that follows the answer.
+pub struct Opening {
+    file_system: Arc<FileSystem>,
+    inode: u64,
+    has_succeeded: bool,
+}
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        if !self.has_succeeded {
+            self.file_system.caches.closed(self.inode);
+        }
+    }
+}
 
 impl FileSystem {
     fn handle(&self, inode: u64, OpenFlags(flags): OpenFlags) -> Opened {
@@ -38,9 +55,15 @@ impl FileSystem {
         (FileHandle(NEXT_HANDLE.fetch_add(1, Ordering::Relaxed)), how)
     }
 
-    /// Saves a small file's reader the request for its contents. Only for the thread that takes the
-    /// kernel's requests, before it answers an open.
-    pub fn fill_pages(&self, inode: u64, OpenFlags(flags): OpenFlags) {
+    /// Only for the thread that takes the kernel's requests.
+    pub fn begin_open(self: &Arc<Self>, inode: u64, flags: OpenFlags) -> Opening {
+        self.fill_pages(inode, flags);
+        self.caches.opened(inode);
+        Opening { file_system: self.clone(), inode, has_succeeded: false }
+    }
+
+    /// Saves a small file's reader the request for its contents.
+    fn fill_pages(&self, inode: u64, OpenFlags(flags): OpenFlags) {
         if flags & (libc::O_ACCMODE | libc::O_TRUNC | libc::O_DIRECT) == libc::O_RDONLY
             && !self.is_in_guest
         {
@@ -50,21 +73,23 @@ impl FileSystem {
         }
     }
 
-    pub async fn open(&self, inode: u64, flags: OpenFlags, clears_set_id: bool) -> Answer<Opened> {
-        // First, so that the owner cannot be told that nobody has it open.
-        self.caches.opened(inode);
-        let opened = async {
-            if self.caches.is_doomed(inode, &query::inode(&self.session, inode).await?) {
-                // The kernel then looks the path up again.
-                return Err(Fault(Errno::ESTALE));
-            }
-            if flags.0 & libc::O_TRUNC != 0 {
-                let change = AttributeChange { size: Some(0), clears_set_id, ..Default::default() };
-                self.operate(Operation::SetAttributes { inode, change }).await?;
-            }
-            Ok(self.handle(inode, flags))
-        };
-        opened.await.inspect_err(|_| self.caches.closed(inode))
+    pub async fn open(
+        &self,
+        mut opening: Opening,
+        flags: OpenFlags,
+        clears_set_id: bool,
+    ) -> Answer<Opened> {
+        let inode = opening.inode;
+        if self.caches.is_doomed(inode, &query::inode(&self.session, inode).await?) {
+            // The kernel then looks the path up again.
+            return Err(Fault(Errno::ESTALE));
+        }
+        if flags.0 & libc::O_TRUNC != 0 {
+            let change = AttributeChange { size: Some(0), clears_set_id, ..Default::default() };
+            self.operate(Operation::SetAttributes { inode, change }).await?;
+        }
+        opening.has_succeeded = true;
+        Ok(self.handle(inode, flags))
     }
 
     /// Without a name it makes an orphan.

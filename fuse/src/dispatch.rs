@@ -353,14 +353,13 @@ impl Filesystem for Dispatcher {
             // The kernel then opens files by itself from now on.
             return reply.error(Errno::ENOSYS);
         }
-        let inode = self.inode(node);
-        self.file_system.fill_pages(inode, flags);
+        let opening = self.file_system.begin_open(self.inode(node), flags);
         serve!(
             self,
             Change,
             request,
             reply,
-            |fs| fs.open(inode, flags, clears_set_id).await?,
+            |fs| fs.open(opening, flags, clears_set_id).await?,
             |(handle, how)| { reply.opened(handle, how) }
         );
     }
