@@ -3,16 +3,22 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use coppice_posix::layout::inode::{LISTING, NAMES};
 use coppice_tree::Entry;
-use coppice_volume::keyed::{Change, Changes, Key, Lookup};
+use coppice_volume::keyed::{Change, Changes, Item, Key, Lookup};
+
+use crate::sieve::Sieve;
 
 /// What a change takes beside its name, value or bytes.
 const CHANGE_BYTES: usize = 220;
+/// The cookies at which a growing directory is tried for the sieve.
+const SIFTED_AT: [u64; 3] = [1024, 2048, 4096];
 
 pub(crate) struct Cache {
     /// When it fills half the budget it becomes `old`, and what was old is dropped.
     young: Changes,
     old: Changes,
+    sieve: Sieve,
     young_bytes: usize,
     bytes_max: usize,
     /// What has happened since the oldest question that is still open.
@@ -48,6 +54,7 @@ impl Cache {
         Self {
             young,
             old,
+            sieve: Sieve::new(bytes_max / 32),
             young_bytes: 0,
             bytes_max,
             events,
@@ -60,11 +67,28 @@ impl Cache {
     pub fn consult(&self, lookup: &mut Lookup) {
         lookup.consult(&self.young);
         lookup.consult(&self.old);
+        if let Some(keys) = lookup.first_open().filter(|keys| self.sieve.rules_out(keys)) {
+            lookup.consult(&Changes::from_iter([Change::Clear(keys.clone())]));
+        }
     }
 
     /// A change that this mount has made ahead of the owner.
     pub fn change(&mut self, change: Change) {
+        if let Change::Put(Item { key, .. }) = &change
+            && (key.facet == LISTING && SIFTED_AT.contains(&key.number))
+            && self.sieve.can_adopt(key.object)
+        {
+            self.sift(key.object);
+        }
         self.record(Event::Changed(change));
+    }
+
+    fn sift(&mut self, directory: u64) {
+        let mut names = Lookup::new(Key::of_facet(directory, NAMES));
+        self.consult(&mut names);
+        if names.first_open().is_none() {
+            self.sieve.adopt(directory, names.into_found().entries.iter().map(|item| &item.key));
+        }
     }
 
     pub fn forget(&mut self, keys: Range<Key>) {
@@ -101,9 +125,13 @@ impl Cache {
                     (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
                 }
                 self.young_bytes += bytes;
+                if let Change::Put(item) = &change {
+                    self.sieve.note(&item.key);
+                }
                 self.young.apply(change);
             }
             Event::Forgot(keys) => {
+                self.sieve.forget(&keys);
                 [&mut self.young, &mut self.old].into_iter().for_each(|known| known.forget(&keys))
             }
         }
@@ -145,12 +173,33 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use coppice_volume::keyed::{Content, Item};
+    use coppice_volume::keyed::Content;
 
     use super::*;
 
     fn put(object: u64, value: &str) -> Change {
         Change::Put(Item { key: Key::new(object, 0, 0), content: Content::Value(value.into()) })
+    }
+
+    #[test]
+    fn a_large_directory_is_known_to_lack_new_names_until_it_is_forgotten() {
+        let name = |index: u64| Key::new(7, NAMES, 0).named(index.to_string().as_bytes());
+        let add = |key| Change::Put(Item { key, content: Content::Value("".into()) });
+        let is_absent = |cache: &Cache, index| {
+            let mut lookup = Lookup::new(name(index).alone());
+            cache.consult(&mut lookup);
+            lookup.first_open().is_none() && lookup.into_found().entries.is_empty()
+        };
+        let mut cache = Cache::new(4 << 20);
+        cache.change(Change::Clear(Key::of_object(7)));
+        for index in 0..20_000 {
+            cache.change(add(name(index)));
+            cache.change(add(Key::new(7, LISTING, index)));
+        }
+        assert!(!(0..20_000).any(|index| is_absent(&cache, index)));
+        assert!((20_000..21_000).filter(|index| is_absent(&cache, *index)).count() > 990);
+        cache.forget(Key::of_object(7));
+        assert!(!(0..21_000).any(|index| is_absent(&cache, index)));
     }
 
     #[test]

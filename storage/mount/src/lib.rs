@@ -12,6 +12,7 @@ mod operate;
 mod read;
 mod seams;
 mod session;
+mod sieve;
 mod state;
 mod stream;
 mod watch;
