@@ -102,6 +102,28 @@ impl Engine {
         cluster.forward(host, command, self.1).await
     }
 
+    /// For a command that changes nothing. Waits for a silent host until it answers or counts as
+    /// gone. `None` if it is gone.
+    pub(crate) async fn inquire<T: DeserializeOwned>(
+        &self,
+        host: HostId,
+        command: &Command,
+    ) -> Result<Option<T>, Error> {
+        let mut persistence = self.persistence();
+        while self.0.volumes.hosts().absence(host).await?.is_none() {
+            match self.forward(host, command).await {
+                Ok(answer) => {
+                    return postcard::from_bytes(&answer)
+                        .map(Some)
+                        .map_err(|_| Error::Incompatible);
+                }
+                Err(Error::HostLost(_)) => persistence.after(Error::HostSilent(host)).await?,
+                Err(error) => persistence.after(error).await?,
+            }
+        }
+        Ok(None)
+    }
+
     pub(crate) async fn execute(&self, command: &Command) -> Outcome {
         let (volumes, reclaimer) = (self.0.volumes.confined_to(self.1), &self.0.reclaimer);
         let _stillness = self.prepare_bucket(command).boxed().await?;

@@ -152,8 +152,8 @@ impl Engine {
     /// Nobody else would end them for minutes, and they keep the volume open.
     pub(crate) async fn end_stranded_transfers(&self, volume_id: u64) {
         for gateway in self.0.objects.gateways_of(volume_id) {
-            let answer = self.forward(gateway.host, &Command::Gateway).await;
-            if !answer.is_ok_and(|answer| postcard::from_bytes(&answer) == Ok(gateway)) {
+            let answer = self.inquire(gateway.host, &Command::Gateway).await;
+            if answer.is_ok_and(|answer| answer != Some(gateway)) {
                 self.0.objects.end_transfers_of(gateway);
             }
         }

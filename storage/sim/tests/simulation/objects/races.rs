@@ -162,9 +162,12 @@ fn others_write_while_an_upload_is_completed() {
         let other = PutPart { key, upload: ask.upload, content: Content::Attached, part };
         let replace = async { _ = bucket.send(other, b"new").await.unwrap() };
         assert_eq!(bucket.complete_around(ask.clone(), replace).await, Err(ObjectError::BadPart));
-
-        let abort = AbortUpload { key: ask.key.clone(), upload: ask.upload, initiated: None };
-        let aborted = bucket.complete_around(ask, async { bucket.ask(abort).await.unwrap() });
+        let abort = async |CompleteUpload { key, upload, .. }| {
+            bucket.ask(AbortUpload { key, upload, initiated: None }).await.unwrap()
+        };
+        abort(ask).await;
+        let (ask, _) = bucket.upload_runs(&runs).await;
+        let aborted = bucket.complete_around(ask.clone(), abort(ask));
         assert_eq!(aborted.await, Err(ObjectError::NoSuchUpload));
         bucket.delete_every_version().await;
         bucket.assert_no_garbage().await;
