@@ -21,14 +21,21 @@ use coppice_client::{Address, Client, ClientError, Remote};
 pub use error::CliError;
 use output::{Measure, Output, progress};
 
-use crate::api::{AttachRequest, Protocol};
+use crate::api::{AttachRequest, Code, Failure, Protocol};
 use crate::keys::{self, KeyCommand};
 use crate::{cluster, daemon, host, mount};
 
 pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
     let is_directory_typed = arguments.data.is_some();
     let directory = arguments.data.or_else(default_directory).ok_or(CliError::NoDataDirectory);
+    let key = arguments.idempotency_key;
     match arguments.command {
+        // Its first request could take the key, and leave the one that matters without.
+        Command::Client(ClientCommand::Import(_)) if key.is_some() => {
+            let message = "an import cannot be replayed: leave the key out. If it was made, a \
+                           repeat says that the volume exists";
+            Err(ClientError::from(Failure::new(Code::Invalid, message)).into())
+        }
         Command::Serve(options) => {
             daemon::run(options.log, host::serve(&directory?, &options, arguments.json))?;
             Ok(ExitCode::SUCCESS)
@@ -69,27 +76,35 @@ pub fn run(arguments: Arguments) -> Result<ExitCode, CliError> {
             keys::write_new(&file, &mut Output::new(arguments.json)).map(|()| ExitCode::SUCCESS)
         }
         Command::Key(KeyCommand::OnHost(command)) => {
-            as_client(address(directory, is_directory_typed)?, async |client| {
+            as_client(address(directory, is_directory_typed)?, key, async |client| {
                 keys::run(command, client, &mut Output::new(arguments.json)).await?;
                 Ok(ExitCode::SUCCESS)
             })
         }
         Command::Client(command) => {
-            as_client(address(directory, is_directory_typed)?, async |client| {
+            as_client(address(directory, is_directory_typed)?, key, async |client| {
                 run_client(command, client, &mut Output::new(arguments.json)).await
             })
         }
     }
 }
 
+/// The key goes with the command's one change, however many reads come before it.
 fn as_client(
     address: Address,
+    key: Option<String>,
     command: impl AsyncFnOnce(&mut Client) -> Result<ExitCode, CliError>,
 ) -> Result<ExitCode, CliError> {
     // No threads: most commands take less time than starting them would.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(CliError::System)?;
-    let outcome = runtime.block_on(async { command(&mut address.connect().await?).await });
+    let outcome = runtime.block_on(async {
+        let mut client = address.connect().await?;
+        if let Some(key) = key {
+            client.with_key(key);
+        }
+        command(&mut client).await
+    });
     // A failed command may have left a thread waiting for input.
     runtime.shutdown_background();
     outcome

@@ -47,7 +47,9 @@ fn a_repeat_gives_the_first_reply_even_after_a_crash() {
         assert_eq!(code(&host.fail(&keyed(bad, "checkpoint disk two"))), "invalid");
     }
     fs::write(host.path("raw.img"), [1; 4096]).unwrap();
-    assert_contains(&host.fail(&keyed("stream", "import raw raw.img")), "leave the key out");
+    for import in ["import raw raw.img", "import raw raw.img --zones a,b,c"] {
+        assert_contains(&host.fail(&keyed("stream", import)), "leave the key out");
+    }
     assert_eq!((host.names(), host.json(&["token", "list"]).as_array().unwrap().len()), (names, 1));
 
     let token: Value = serde_json::from_str(&first[5]).unwrap();
