@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 macro_rules! codes {
-    ($($variant:ident, $name:literal, $status:literal, $meaning:literal;)*) => {
+    // The schema's derive overlooks a `rename` whose value was matched as a `literal`.
+    ($($variant:ident, $name:tt, $status:literal, $meaning:literal;)*) => {
         /// What programs may rely on in an error. Messages are for people, and may change.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
         #[serde(from = "String")]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use coppice_client::api::Code;
 use serde_json::{Value, json};
 
 use crate::support::Host;
@@ -77,6 +78,8 @@ fn the_committed_document_is_the_one_that_is_printed_and_served() {
     );
     let document = host.api().get("/v1/openapi.json");
     assert_eq!(document, serde_json::from_str::<Value>(COMMITTED).unwrap());
+    let codes = Vec::from_iter(Code::ALL.iter().map(|code| code.name()));
+    assert_eq!(document["components"]["schemas"]["Code"]["enum"], json!(codes));
     let paths = document["paths"].as_object().unwrap().values();
     let operations = Vec::from_iter(paths.flat_map(|path| path.as_object().unwrap().values()));
     let names =
