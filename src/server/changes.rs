@@ -10,10 +10,11 @@ use axum::response::Response;
 use coppice_access::audit::{Attempt, Outcome};
 use coppice_access::{Grant, TokenId, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::repeats::{self, Keyed, REPLAYED_HEADER};
 use crate::access::{Gate, Needs};
-use crate::api::{ApiError, Code, Label, Reference, VolumeName};
+use crate::api::{ApiError, Code, Label, LimitsRequest, Reference, VolumeName};
 
 const BODY_BYTES_MAX: usize = 2 << 20;
 
@@ -30,6 +31,7 @@ struct Particulars {
     with_checkpoints: Option<bool>,
     discard_pending: Option<bool>,
     is_draining: Option<bool>,
+    expires_in_seconds: Option<u64>,
 }
 
 /// A reply that holds a new token, as all of it or as a field.
@@ -87,10 +89,19 @@ fn note(attempt: &Attempt, particulars: &Particulars) {
     if let Some(volume) = particulars.name.as_ref().or(particulars.volume.as_ref()) {
         attempt.concern(volume.head());
     }
-    let serde_json::Value::Object(fields) = serde_json::json!(particulars) else { return };
-    for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+    for (name, value) in fields(particulars).filter(|(_, value)| !value.is_null()) {
         attempt.note(&name, value.to_string().replace('"', ""));
     }
+}
+
+/// Here a null says something: the limit is taken away, or goes back to its default.
+fn note_limits(attempt: &Attempt, limits: LimitsRequest) {
+    fields(limits).for_each(|(name, value)| attempt.note(&name, value));
+}
+
+fn fields(record: impl Serialize) -> impl Iterator<Item = (String, Value)> {
+    let fields = if let Value::Object(fields) = json!(record) { Some(fields) } else { None };
+    fields.into_iter().flatten()
 }
 
 /// After the guard, so that a token that has ended replays nothing.
@@ -112,6 +123,9 @@ pub async fn perform(
     let attempt = head.extensions.get::<Attempt>().cloned();
     if let (Some(attempt), Ok(particulars)) = (&attempt, serde_json::from_slice(&body)) {
         note(attempt, &particulars);
+    }
+    if let (Some(attempt), Ok(limits)) = (&attempt, serde_json::from_slice(&body)) {
+        note_limits(attempt, limits);
     }
     let keyed = key.zip(head.extensions.get::<Grant>());
     let keyed = keyed.map(|(key, grant)| Keyed::new(grant, key, &head, &body));

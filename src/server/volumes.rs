@@ -98,7 +98,7 @@ async fn checkpoint(
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
     host.sandboxes().flush(&volume).await;
-    Ok(Json(host.engine_for(&grant).checkpoint(&volume, &request.label).await?))
+    Ok(Json(redact(host.engine_for(&grant).checkpoint(&volume, &request.label).await?, &grant)))
 }
 
 async fn branch(
@@ -137,7 +137,7 @@ async fn restore(
     request: Json<api::LabelRequest>,
 ) -> Reply<Description> {
     host.let_tcp_writer_leave(&volume.head()).await?;
-    Ok(Json(host.engine_for(&grant).restore(&volume, &request.label).await?))
+    Ok(Json(redact(host.engine_for(&grant).restore(&volume, &request.label).await?, &grant)))
 }
 
 async fn resize(

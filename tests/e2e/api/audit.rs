@@ -13,7 +13,8 @@ fn lines(host: &Host) -> Vec<String> {
 fn each_change_and_each_refusal_leaves_one_line_without_secrets() {
     let host = TcpHost::start();
     host.run(&["create", "disk", "--size", "1M"]);
-    let (id, token) = host.token(&["disk"]);
+    let (id, token) = host.token(&["disk", "--expires=1h"]);
+    host.run(&["limit", "disk", "--space=1M", "--ops=none"]);
     for _ in 0..2 {
         support::run(
             &mut host.remote(&token, &["--idempotency-key=k", "checkpoint", "disk", "one"]),
@@ -32,8 +33,9 @@ fn each_change_and_each_refusal_leaves_one_line_without_secrets() {
     let expected = [
         "who=socket action=create volume=disk details=name=disk size_bytes=1048576 outcome=done",
         &format!(
-            "who=socket action=create_token volume=disk details=admin=false read_only=false volume=disk token={id} outcome=done"
+            "who=socket action=create_token volume=disk details=admin=false expires_in_seconds=3600 read_only=false volume=disk token={id} outcome=done"
         ),
+        "who=socket action=set_limits volume=disk details=ops_per_second=null space_bytes=1048576 outcome=done",
         &format!("{checkpoint} outcome=done"),
         &format!("{checkpoint} outcome=replayed"),
         &format!(
