@@ -39,7 +39,7 @@ fn a_running_host_rotates_and_then_opens_with_the_new_key_alone() {
     let old = fs::read(&key).unwrap();
 
     assert_contains(&host.fail(&["key", "rotate"]), "coppice key new");
-    assert_contains(&host.fail(&["key", "new", "data/master.key"]), "exists");
+    assert_contains(&host.fail(&["key", "new", "data/master.key"]), "add .next to the name");
     fs::write(host.data().join("master.key.next"), "half a key").unwrap();
     assert_contains(&host.fail(&["key", "rotate"]), "is not a master key");
     fs::write(host.data().join("master.key.next"), &old).unwrap();

@@ -150,6 +150,7 @@ impl Error {
                 ErrorKind::Unavailable
             }
             Self::Files(_) | Self::Bucket(_) => ErrorKind::Invalid,
+            Self::Reclaim(ReclaimError::SilentNodes(_)) => ErrorKind::Unavailable,
             Self::Reclaim(_) | Self::MissingCatalog => ErrorKind::Damaged,
             Self::Remote(error) => error.kind,
             Self::Registry(RegistryError::NoSuchNode(_)) => ErrorKind::NotFound,

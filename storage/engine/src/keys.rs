@@ -41,6 +41,12 @@ pub enum KeyError {
     )]
     NoNext(PathBuf),
     #[error(
+        "{} already exists, and a key is never overwritten. If it is the master key, add .next to \
+         the name. If it is the next key, run `coppice key rotate` to use it, or move it away first",
+        .0.display()
+    )]
+    Exists(PathBuf),
+    #[error(
         "wrong master key: key {old} was replaced by key {current}. Put that in its place, or in {}",
         next_path.display()
     )]

@@ -35,7 +35,7 @@ impl Engine {
         caches.extend(volumes.segments().cache_reading().map(|reading| ("disk", reading)));
         Vitals {
             caches,
-            spare_bytes: volumes.segments().spare_bytes().ok(),
+            spare_bytes: volumes.segments().spare_bytes(&coppice_log::ZoneSet::default()).ok(),
             has_lost_a_task: self.0.background.iter().any(|task| task.is_finished()),
             reaches_catalog: cluster.is_none_or(|cluster| cluster.presence.is_in_touch()),
             has_enough_zones: cluster.is_none_or(|cluster| cluster.zones.can_write()),

@@ -1,8 +1,9 @@
 //! Reclaiming that runs unasked.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use coppice_log::SegmentId;
+use coppice_log::{SegmentId, ZoneSet};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::clean::Effort;
@@ -73,13 +74,17 @@ impl Reclaimer {
             return Ok(LOOK_INTERVAL);
         }
         let began = Instant::now();
-        let newest = self.census().await?.survey.unprotected.last().map(|(segment, _)| *segment);
+        let survey = self.census().await?.survey.clone();
+        let newest = survey.unprotected.last().map(|(segment, _)| *segment);
         if watch.cooled_at.elapsed() >= COOLING {
             (watch.newest, watch.cooled_at) =
                 ([watch.newest[1], newest.unwrap_or(SegmentId(0))], began);
         }
         let pause = LOOK_INTERVAL.max(began.elapsed() * COUNTING_SHARE);
-        watch.is_tidy = !changed || segments.is_short_of_space();
+        let mut sets = BTreeSet::from_iter(survey.unprotected.iter().map(|(_, it)| &it.zones));
+        let anywhere = ZoneSet::default();
+        sets.insert(&anywhere);
+        watch.is_tidy = !changed || sets.into_iter().any(|zones| segments.is_short_of_space(zones));
         let round = self
             .round(if watch.is_tidy {
                 Effort::Thorough
@@ -100,7 +105,7 @@ impl Reclaimer {
                 continue;
             }
             match self.volumes.segments().remove_strays().await {
-                Ok(()) => sleep(STRAYS_INTERVAL).await,
+                Ok(_) => sleep(STRAYS_INTERVAL).await,
                 Err(error) => tracing::warn!(%error, "cannot remove stray files"),
             }
         }

@@ -1,5 +1,6 @@
 //! Deleting dead segments and rewriting sparse ones.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use coppice_log::{KeyId, SEGMENTS, SegmentId, SegmentRecord, SegmentState, Segments, Tier};
@@ -35,7 +36,7 @@ pub(crate) struct Round {
 struct Plan {
     dead: Vec<(SegmentId, SegmentRecord)>,
     abandoned: Vec<(SegmentId, SegmentRecord)>,
-    /// Emptiest first.
+    /// Emptiest first, after any that are to be reencrypted.
     sparse: Vec<Candidate>,
     live_bytes: u64,
     waste_bytes: u64,
@@ -108,6 +109,10 @@ impl Plan {
             waste_bytes -= candidate.waste_bytes;
             is_due(candidate) || candidate.waste_permille() >= if pressed { 125 } else { 750 }
         });
+        if matches!(effort, Effort::Reencrypt { .. }) {
+            // Writers may make sparse segments as fast as rounds get through them.
+            plan.sparse.sort_by_key(|candidate| !is_due(candidate));
+        }
         plan
     }
 
@@ -173,23 +178,30 @@ impl Reclaimer {
         }
 
         let began = Instant::now();
+        let (mut out_of_reach, mut has_progressed) = (BTreeSet::new(), false);
         for candidate in &plan.sparse {
+            if out_of_reach.contains(&candidate.record.zones) {
+                continue;
+            }
             let step_began = Instant::now();
             match self.compact(candidate).await {
                 Ok(freed_bytes) => {
                     round.freed_bytes += freed_bytes;
                     segments.pace().earn(freed_bytes);
+                    has_progressed = true;
                 }
-                // Each of the others would wait as long to fail the same way.
+                // Each of the others in its zones would wait as long to fail the same way.
                 Err(ReclaimError::Volume(error)) if error.is_transient() => {
-                    return Err(error.into());
+                    out_of_reach.insert(&candidate.record.zones);
+                    round.failure = round.failure.or(Some(error.into()));
                 }
                 Err(error) => round.failure = round.failure.or(Some(error)),
             }
             if matches!(effort, Effort::Paced { .. }) && plan.is_leisurely(segments) {
                 sleep(step_began.elapsed()).await;
             }
-            if effort != Effort::Thorough && began.elapsed() >= PACED_ROUND {
+            // Or a segment that fails slowly would end every round.
+            if effort != Effort::Thorough && has_progressed && began.elapsed() >= PACED_ROUND {
                 break;
             }
         }

@@ -11,6 +11,12 @@ pub enum ReclaimError {
     CountsDisagree,
     #[error("a tree node that is no longer used cannot be read: {0}")]
     DroppedNodeLost(TreeError),
+    #[error(
+        "copies under a former key may be left on each node that does not answer: {}. Start it, or \
+         drain it and wipe its disk, and run `coppice key reencrypt` again",
+        .0.join(", ")
+    )]
+    SilentNodes(Vec<String>),
 }
 
 impl From<CatalogError> for ReclaimError {

@@ -22,7 +22,10 @@ impl Reclaimer {
             fruitless_rounds = if left < fewest { 0 } else { fruitless_rounds + 1 };
             fewest = fewest.min(left);
             if left == 0 || fruitless_rounds == FRUITLESS_ROUNDS_MAX {
-                segments.remove_strays().await?;
+                let silent_nodes = segments.remove_strays().await?;
+                if !silent_nodes.is_empty() && segments.keys().rotation().is_some() {
+                    return Err(ReclaimError::SilentNodes(silent_nodes));
+                }
                 return round.failure.map_or(Ok(()), Err);
             }
         }

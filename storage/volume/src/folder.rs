@@ -19,11 +19,19 @@ const GATHERING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(crate) struct Folder {
-    /// Held for the whole of a fold.
-    node_logs: tokio::sync::Mutex<BTreeMap<ZoneSet, NodeLog>>,
+    node_logs: Mutex<BTreeMap<ZoneSet, NodeLogSlot>>,
     queue: Mutex<BTreeMap<SnapshotId, Arc<Snapshot>>>,
     queued: Notify,
     urgent: Notify,
+}
+
+/// Held for the whole of a fold. Each set of zones has its own, so a slow set delays no other.
+type NodeLogSlot = Arc<tokio::sync::Mutex<Option<NodeLog>>>;
+
+impl Folder {
+    fn slot(&self, zones: &ZoneSet) -> NodeLogSlot {
+        self.node_logs.lock().entry(zones.clone()).or_default().clone()
+    }
 }
 
 /// Nodes die young, so they are kept out of the volumes' own segments.
@@ -94,23 +102,22 @@ impl Context {
     }
 
     async fn fold_in_turn(&self, snapshot: &Arc<Snapshot>) -> Result<Root, VolumeError> {
-        let mut node_logs = self.folder.node_logs.lock().await;
+        let Some(zones) = self.zones_of(snapshot).await? else { return Ok(snapshot.stack().root) };
+        let mut slot = self.folder.slot(&zones).lock_owned().await;
         let mut stack = self.snapshots.refresh(snapshot).await?;
         while !stack.layers.is_empty() {
             let (floor, mut node_log) = (stack.floor, None);
             let folded = async {
-                let zones = self.zones_of(&stack).await?;
-                let open = match node_logs.remove(&zones) {
+                let open = match slot.take() {
                     Some(open) => open,
-                    None => self.open_node_log(zones).await?,
+                    None => self.open_node_log(zones.clone()).await?,
                 };
                 self.fold_stack(stack, node_log.insert(open)).await
             };
             // Another host may have been quicker with some or all of it.
             match (folded.await, self.snapshots.refresh(snapshot).await) {
                 (_, Ok(now)) if now.floor != floor => {
-                    let sound = node_log.filter(|node_log| node_log.log.check().is_ok());
-                    node_logs.extend(sound.map(|node_log| (node_log.key.1.clone(), node_log)));
+                    *slot = node_log.filter(|node_log| node_log.log.check().is_ok());
                     stack = now;
                 }
                 (folded, _) => {
@@ -126,20 +133,36 @@ impl Context {
     }
 
     /// A snapshot may outlive its volume, so its segments tell where its nodes may go.
-    async fn zones_of(&self, stack: &Stack) -> Result<ZoneSet, VolumeError> {
-        let span = stack.layers.iter().find_map(|(_, layer)| match &layer.record {
-            SnapshotRecord::Pending { spans, .. } => spans.first(),
-            SnapshotRecord::Blocks(_) | SnapshotRecord::Items(_) => None,
-        });
-        let span = span.ok_or(VolumeError::MissingSnapshot(stack.floor))?;
-        Ok(self.segments.zones_of(span.segment).await?)
+    /// `None` if it has been folded.
+    async fn zones_of(&self, snapshot: &Arc<Snapshot>) -> Result<Option<ZoneSet>, VolumeError> {
+        let mut stack = snapshot.stack();
+        while !stack.layers.is_empty() {
+            let span = stack.layers.iter().find_map(|(_, layer)| match &layer.record {
+                SnapshotRecord::Pending { spans, .. } => spans.first(),
+                SnapshotRecord::Blocks(_) | SnapshotRecord::Items(_) => None,
+            });
+            let (floor, span) =
+                (stack.floor, span.ok_or(VolumeError::MissingSnapshot(stack.floor))?);
+            let error = match self.segments.zones_of(span.segment).await {
+                Ok(zones) => return Ok(Some(zones)),
+                Err(error) => error,
+            };
+            // Another fold may have let the segment be reclaimed.
+            stack = self.snapshots.refresh(snapshot).await?;
+            if stack.floor == floor {
+                return Err(error.into());
+            }
+        }
+        Ok(None)
     }
 
     async fn open_node_log(&self, zones: ZoneSet) -> Result<NodeLog, VolumeError> {
         let (key, id) = ((self.hosts.me(), zones.clone()), LogId(self.catalog().new_id().await?));
         // Not a plain put, which could land late and fence the log that has followed this one.
         while !self.catalog().commit(NODE_LOGS.insert(&key, &id)).await? {
-            self.remove_node_logs(|failed| *failed == zones).await?;
+            if let Some(failed) = self.catalog().get(&NODE_LOGS, &key).await? {
+                self.catalog().commit(NODE_LOGS.remove(&key, &failed)).await?;
+            }
         }
         let fence = NODE_LOGS.require(&key, &id);
         let log = Log::new(self.segments.clone(), id, zones, fence, LogPosition::default());
@@ -184,27 +207,26 @@ impl Context {
 
     /// Ends the node logs, so that their last segments can be cleaned.
     pub async fn close_node_logs(&self) -> Result<(), VolumeError> {
-        let mut node_logs = self.folder.node_logs.lock().await;
-        while let Some((_, NodeLog { key, id, log })) = node_logs.pop_first() {
+        let slots = Vec::from_iter(self.folder.node_logs.lock().values().cloned());
+        for slot in slots {
+            let mut slot = slot.lock().await;
+            let Some(NodeLog { key, id, log }) = slot.take() else { continue };
             let release = log.turn().await.close().await;
-            self.commit_with_release(&log, release, NODE_LOGS.remove(&key, &id)).await?;
+            match self.commit_with_release(&log, release, NODE_LOGS.remove(&key, &id)).await {
+                // Its zones are down, which is no reason to leave the others open.
+                Err(error) if error.is_transient() && !key.1.is_anywhere() => {}
+                closed => _ = closed?,
+            }
         }
-        self.remove_node_logs(|_| true).await
+        self.drop_failed_node_logs().await
     }
 
     /// Lets the segments of node logs that have failed be sealed, as only then are they repaired.
     pub async fn drop_failed_node_logs(&self) -> Result<(), VolumeError> {
-        let node_logs = self.folder.node_logs.lock().await;
-        self.remove_node_logs(|zones| !node_logs.contains_key(zones)).await
-    }
-
-    async fn remove_node_logs(
-        &self,
-        has_failed: impl Fn(&ZoneSet) -> bool,
-    ) -> Result<(), VolumeError> {
         let me = self.hosts.me();
         for (zones, id) in self.catalog().list_under(&NODE_LOGS, &me).await? {
-            if has_failed(&zones) {
+            // A fold that is under way drops the failed log of its zones itself.
+            if self.folder.slot(&zones).try_lock().is_ok_and(|open| open.is_none()) {
                 self.catalog().commit(NODE_LOGS.remove(&(me, zones), &id)).await?;
             }
         }

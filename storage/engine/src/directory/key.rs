@@ -1,6 +1,6 @@
 //! The master key's file, of 64 hexadecimal digits, and those that a rotation puts beside it.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -30,7 +30,7 @@ fn read_master_key(path: &Path) -> Result<MasterKey, Error> {
 /// Writes a new key to `path`, which must not exist. Call it within a tokio runtime.
 pub fn create_master_key(path: &Path) -> Result<MasterKey, Error> {
     if path.symlink_metadata().is_ok() {
-        return Err(at(path)(io::ErrorKind::AlreadyExists.into()));
+        return Err(KeyError::Exists(path.to_owned()).into());
     }
     let key = MasterKey::new(Runtime::system().random_bytes());
     let draft = path.with_added_extension(short_id(key.id()));
@@ -71,10 +71,20 @@ impl KeyFiles {
 
     fn promote_next(&self, current: KeyId) -> Result<(), Error> {
         let holds_current = |path| read_master_key(path).is_ok_and(|key| key.id() == current);
-        let Ok(next) = File::open(&self.next_path) else { return Ok(()) };
-        // While one host has the lock, the file is where that host found it.
-        if next.try_lock().is_err() || !holds_current(&self.next_path) {
+        if !holds_current(&self.next_path) {
             return Ok(());
+        }
+        // NFS locks only a file that is open for writing. Elsewhere a read-only one will do.
+        let writable = File::options().read(true).write(true).open(&self.next_path);
+        let next = match writable.or_else(|_| File::open(&self.next_path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            opened => opened.map_err(at(&self.next_path))?,
+        };
+        // While one host has the lock, the file is where that host found it.
+        match next.try_lock() {
+            Ok(()) if holds_current(&self.next_path) => {}
+            Ok(()) | Err(TryLockError::WouldBlock) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(at(&self.next_path)(error)),
         }
         match read_master_key(&self.path) {
             // Backups from before the rotation open with that key only.

@@ -91,8 +91,7 @@ impl Owner {
                 success(self.live_obstacle(inode, &lock).await?, plain)
             }
             Ask::Space => {
-                let spare_bytes =
-                    self.segments.spare_bytes().map_err(coppice_volume::VolumeError::from)?;
+                let spare_bytes = self.volume.spare_bytes()?;
                 let spare_bytes = spare_bytes.min(self.volume.room_bytes().unwrap_or(u64::MAX));
                 success(Space { used_bytes: self.volume.data_bytes(), spare_bytes }, plain)
             }

@@ -74,7 +74,7 @@ impl Owner {
 
     /// On a full disk writes must fail when they are made, and not after the mount has answered them.
     pub(super) fn is_disk_nearly_full(&self) -> bool {
-        self.segments.spare_bytes().is_ok_and(|spare| spare < MARGIN_BYTES)
+        self.volume.spare_bytes().is_ok_and(|spare| spare < MARGIN_BYTES)
     }
 
     /// The same holds near the limit on space. Under a rate, a checkpoint would wait long for a delegate.

@@ -14,7 +14,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use coppice_log::Segments;
 use coppice_volume::keyed::{KeyedVolume, View};
 use coppice_volume::{Attachment, HostId, Served, Volumes};
 pub use membership::Mount;
@@ -33,7 +32,6 @@ const CLAIM_TRUST: Duration = Duration::from_secs(1);
 
 pub struct Owner {
     volume: KeyedVolume,
-    segments: Segments,
     pub(crate) attachment: Attachment,
     identity: Identity,
     tenure: u64,
@@ -72,12 +70,11 @@ impl Owner {
         mirrors: &dyn Mirrors,
     ) -> Result<Arc<Self>, FilesError> {
         let Served { attachment, volume, continuity, lineage, bucket_source } = served;
-        let (segments, is_volatile) =
-            (volumes.segments().clone(), volumes.hosts().me() != HostId::SOLE);
+        let is_volatile = volumes.hosts().me() != HostId::SOLE;
         // A cluster tells a mount of nothing that is neither durable nor the mount's to send again.
         let continuity = if is_volatile { 0 } else { continuity };
         let owner = Arc::new(Self {
-            tenure: u64::from_le_bytes(segments.runtime().random_bytes()),
+            tenure: u64::from_le_bytes(volumes.segments().runtime().random_bytes()),
             identity: Identity { volume_id, lineage, continuity },
             state: Mutex::new(State {
                 sessions: BTreeMap::new(),
@@ -90,7 +87,6 @@ impl Owner {
                 overdraft_bytes: 0,
             }),
             volume,
-            segments,
             attachment,
             is_volatile,
             handover: Default::default(),

@@ -43,7 +43,8 @@ impl Segments {
         let table = KeptRanges::encode(segment, record.salt, live);
         let kept_bytes = live.iter().map(|range| range.end - range.start).sum();
         if tier == Tier::Hot {
-            self.allowance()
+            self.lane(&record.zones)
+                .allowance
                 .take(u64::from(kept_bytes) + 2 * table.len() as u64, Priority::Upkeep)?;
         }
         let permit = Permit::take(self.catalog()).await?;

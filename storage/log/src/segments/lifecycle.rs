@@ -153,10 +153,14 @@ impl Segments {
         self.store(Tier::of(&[location]))?.remove(location).await
     }
 
-    /// Removes the files that crashes and failures have left outside the catalog.
-    pub async fn remove_strays(&self) -> Result<(), LogError> {
+    /// Removes the files that crashes and failures have left outside the catalog. Returns the nodes
+    /// that could not be asked for theirs.
+    pub async fn remove_strays(&self) -> Result<Vec<String>, LogError> {
+        let mut silent_nodes = Vec::new();
         for store in [Tier::Hot, Tier::Cold].into_iter().filter_map(|tier| self.store(tier).ok()) {
-            let mut strays = BTreeSet::from_iter(store.list().await?);
+            let inventory = store.list().await?;
+            silent_nodes.extend(inventory.silent_nodes);
+            let mut strays = BTreeSet::from_iter(inventory.files);
             self.spare_listed(&mut strays).await?;
             if !strays.is_empty() {
                 Permit::revoke_all(self.catalog()).await?;
@@ -166,7 +170,7 @@ impl Segments {
                 store.remove(location).await?;
             }
         }
-        Ok(())
+        Ok(silent_nodes)
     }
 
     async fn spare_listed(&self, strays: &mut BTreeSet<Location>) -> Result<(), LogError> {

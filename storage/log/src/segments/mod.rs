@@ -3,6 +3,7 @@
 mod cache;
 mod compact;
 mod kept;
+mod lane;
 mod lifecycle;
 mod open;
 mod pace;
@@ -15,17 +16,18 @@ use std::sync::Arc;
 
 use coppice_catalog::Catalog;
 use coppice_disk::Disk;
-use coppice_runtime::{Budget, Cache, Runtime};
+use coppice_runtime::{Cache, Runtime};
 
 use crate::store::{DiskStore, SegmentStore};
 use crate::{Keyring, Location, LogError, SEGMENTS, SegmentId, SegmentRecord, Site, ZoneSet};
 use cache::ReadCache;
 pub use compact::Tier;
 pub use kept::KeptRanges;
+pub(crate) use lane::Lane;
+use lane::Lanes;
 pub(crate) use lifecycle::NewSegment;
 use open::OpenSegment;
 pub use pace::Pace;
-use space::Allowance;
 pub use space::Priority;
 pub use verify::Verified;
 
@@ -64,10 +66,7 @@ struct Shared {
     catalog: Catalog,
     keys: Keyring,
     limits: SegmentLimits,
-    queue: Budget,
-    /// Apart, since the zones that its records are held to may be down while all others work.
-    held_queue: Budget,
-    allowance: Allowance,
+    lanes: Lanes,
     pace: Pace,
     open: Cache<SegmentId, OpenSegment>,
 }
@@ -81,10 +80,8 @@ impl Segments {
         limits: SegmentLimits,
     ) -> Self {
         Self(Arc::new(Shared {
-            allowance: Allowance::new(hot.clone(), limits.reserve_bytes),
+            lanes: Lanes::new(hot.clone(), &limits),
             pace: Pace::default(),
-            queue: Budget::new(limits.queue_bytes),
-            held_queue: Budget::new(limits.queue_bytes / 2),
             open: coppice_runtime::cache(limits.open_bytes, 4 * open::DESCRIPTOR_WEIGHT_BYTES),
             cache: cache.map(|disk| ReadCache::new(disk, limits.cache_bytes, runtime.clone())),
             cold: cold.map(DiskStore::cold),
@@ -116,8 +113,8 @@ impl Segments {
         &self.0.pace
     }
 
-    pub fn spare_bytes(&self) -> Result<u64, LogError> {
-        self.allowance().spare_bytes()
+    pub fn spare_bytes(&self, zones: &ZoneSet) -> Result<u64, LogError> {
+        self.lane(zones).allowance.spare_bytes()
     }
 
     pub fn cache_reading(&self) -> Option<coppice_runtime::CacheReading> {
@@ -140,8 +137,8 @@ impl Segments {
         }
     }
 
-    pub(crate) fn queue(&self, zones: &ZoneSet) -> &Budget {
-        if zones.is_anywhere() { &self.0.queue } else { &self.0.held_queue }
+    pub(crate) fn lane(&self, zones: &ZoneSet) -> Arc<Lane> {
+        self.0.lanes.of(zones)
     }
 
     pub async fn zones_of(&self, segment: SegmentId) -> Result<ZoneSet, LogError> {
@@ -151,13 +148,9 @@ impl Segments {
         }
     }
 
-    pub(crate) fn allowance(&self) -> &Allowance {
-        &self.0.allowance
-    }
-
     /// Whether users' writes are being refused for want of space, or are about to be.
-    pub fn is_short_of_space(&self) -> bool {
-        self.0.allowance.is_short()
+    pub fn is_short_of_space(&self, zones: &ZoneSet) -> bool {
+        self.lane(zones).allowance.is_short()
     }
 
     pub(crate) async fn record(&self, segment: SegmentId) -> Result<SegmentRecord, LogError> {

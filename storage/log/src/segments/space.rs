@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::LogError;
 use crate::store::SegmentStore;
+use crate::{LogError, ZoneSet};
 
 /// How much may be written before the disk is asked again how full it is.
 const GRANT_BYTES_MAX: u64 = 4 << 20;
@@ -18,13 +18,14 @@ pub enum Priority {
 /// Refuses writes before the disk does, so that a full disk can still delete and clean.
 pub(crate) struct Allowance {
     store: Arc<dyn SegmentStore>,
+    zones: ZoneSet,
     reserve_bytes: u64,
     granted_bytes: AtomicU64,
 }
 
 impl Allowance {
-    pub fn new(store: Arc<dyn SegmentStore>, reserve_bytes: u64) -> Self {
-        Self { store, reserve_bytes, granted_bytes: AtomicU64::new(0) }
+    pub fn new(store: Arc<dyn SegmentStore>, zones: ZoneSet, reserve_bytes: u64) -> Self {
+        Self { store, zones, reserve_bytes, granted_bytes: AtomicU64::new(0) }
     }
 
     pub fn take(&self, bytes: u64, priority: Priority) -> Result<(), LogError> {
@@ -32,7 +33,7 @@ impl Allowance {
         if self.granted_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok() {
             return Ok(());
         }
-        let left = self.store.space()?.available_bytes.saturating_sub(bytes);
+        let left = self.store.space(&self.zones)?.available_bytes.saturating_sub(bytes);
         let spare = left.saturating_sub(self.reserve_bytes);
         self.granted_bytes.store((spare / 2).min(GRANT_BYTES_MAX), Ordering::Relaxed);
         let floor = match priority {
@@ -49,10 +50,12 @@ impl Allowance {
 
     /// What writers of data may still use.
     pub fn spare_bytes(&self) -> Result<u64, LogError> {
-        Ok(self.store.space()?.available_bytes.saturating_sub(self.reserve_bytes))
+        Ok(self.store.space(&self.zones)?.available_bytes.saturating_sub(self.reserve_bytes))
     }
 
     pub fn is_short(&self) -> bool {
-        self.store.space().is_ok_and(|space| space.available_bytes < 2 * self.reserve_bytes)
+        self.store
+            .space(&self.zones)
+            .is_ok_and(|space| space.available_bytes < 2 * self.reserve_bytes)
     }
 }

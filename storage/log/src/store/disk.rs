@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use coppice_disk::{AppendDone, Appender, Disk, FileBuffer, FileId, Source, Space};
 use coppice_runtime::Reservation;
 
-use super::{Listing, Readers, SegmentStore, SegmentWriter};
+use super::{Inventory, Listing, Readers, SegmentStore, SegmentWriter};
 use crate::recovery::{Ending, Examined, Member, Survey, end_of, join};
-use crate::{Location, LogError, LogPosition, SegmentId, SegmentRecord, Site};
+use crate::{Location, LogError, LogPosition, SegmentId, SegmentRecord, Site, ZoneSet};
 
 /// One copy of each segment, on one disk or in one bucket.
 pub struct DiskStore {
@@ -53,7 +53,7 @@ impl SegmentStore for DiskStore {
     async fn create(
         &self,
         file: FileId,
-        _: &crate::ZoneSet,
+        _: &ZoneSet,
         _: Option<Listing>,
     ) -> Result<Arc<dyn SegmentWriter>, LogError> {
         let appender = self.disk.create(file).await?;
@@ -118,12 +118,13 @@ impl SegmentStore for DiskStore {
         Ok(self.disk.remove(location.file).await?)
     }
 
-    async fn list(&self) -> Result<Vec<Location>, LogError> {
+    async fn list(&self) -> Result<Inventory, LogError> {
         let files = self.disk.list().await?;
-        Ok(files.into_iter().map(|file| Location { site: self.site, file }).collect())
+        let files = files.into_iter().map(|file| Location { site: self.site, file }).collect();
+        Ok(Inventory { files, silent_nodes: Vec::new() })
     }
 
-    fn space(&self) -> Result<Space, LogError> {
+    fn space(&self, _zones: &ZoneSet) -> Result<Space, LogError> {
         Ok(self.disk.space()?)
     }
 

@@ -22,6 +22,14 @@ pub struct Readers {
     pub each: Vec<Arc<dyn Reader>>,
 }
 
+#[derive(Default)]
+pub struct Inventory {
+    /// At every site that answers.
+    pub files: Vec<Location>,
+    /// The nodes that did not, as people know them. Those being drained are left out.
+    pub silent_nodes: Vec<String>,
+}
+
 #[async_trait]
 pub trait SegmentStore: Send + Sync + 'static {
     /// Makes an empty, durable file for a segment. With a `listing` the writer may change where the
@@ -50,11 +58,15 @@ pub trait SegmentStore: Send + Sync + 'static {
 
     async fn remove(&self, location: Location) -> Result<(), LogError>;
 
-    /// The files at every site that answers.
-    async fn list(&self) -> Result<Vec<Location>, LogError>;
+    async fn list(&self) -> Result<Inventory, LogError>;
 
-    /// The room for new segments.
-    fn space(&self) -> Result<Space, LogError>;
+    /// The room for new segments in `zones`.
+    fn space(&self, zones: &ZoneSet) -> Result<Space, LogError>;
+
+    /// Fails if too few of `zones` answer for a write to become durable.
+    fn check_reachable(&self, _zones: &ZoneSet) -> Result<(), LogError> {
+        Ok(())
+    }
 
     /// Differs from an earlier value if unsynced writes may have been lost since then.
     fn incarnation(&self) -> u128;

@@ -10,6 +10,7 @@ use coppice_catalog::Transaction;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, Notify};
 
+use crate::segments::Lane;
 use crate::store::Permit;
 use crate::{LOGS, LogError, LogId, LogPosition, Segments, Span, ZoneSet};
 use progress::Progress;
@@ -26,6 +27,7 @@ struct Shared {
     segments: Segments,
     id: LogId,
     zones: ZoneSet,
+    lane: Arc<Lane>,
     /// Conditions that hold as long as this writer owns the log.
     fence: Transaction,
     tip: AsyncMutex<Tip>,
@@ -62,6 +64,7 @@ impl Log {
         start: LogPosition,
     ) -> Self {
         Self(Arc::new(Shared {
+            lane: segments.lane(&zones),
             segments,
             id,
             zones,
@@ -73,6 +76,11 @@ impl Log {
             sealing: AsyncMutex::new(()),
             has_listing_in_doubt: AsyncMutex::new(false),
         }))
+    }
+
+    /// The disk space that data may still take in this log's zones.
+    pub fn spare_bytes(&self) -> Result<u64, LogError> {
+        self.0.lane.allowance.spare_bytes()
     }
 
     /// Waits for the sole right to append.

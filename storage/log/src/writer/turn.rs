@@ -77,14 +77,17 @@ impl<'a> Turn<'a> {
         let segments = &log.0.segments;
         let draft = Draft::new(description, payload);
         let record_bytes = draft.stored_bytes();
-        segments.allowance().take(record_bytes as u64, priority)?;
+        log.0.lane.allowance.take(record_bytes as u64, priority)?;
         if priority == Priority::Data {
             segments.pace().spend(record_bytes as u64);
         }
         while !self.has_room(record_bytes as u32)? {
             Box::pin(self.roll()).await?;
         }
-        let queued = segments.queue(&log.0.zones).reserve(record_bytes).await;
+        let queued = match log.0.lane.try_enqueue(record_bytes) {
+            Some(queued) => queued,
+            None => Box::pin(log.0.lane.enqueue(segments.runtime(), record_bytes)).await?,
+        };
         let Some(Current { segment, end }) = &mut self.tip.current else {
             unreachable!("there is room only in a current segment");
         };
@@ -221,7 +224,7 @@ impl Log {
         self.0.progress.lock().appended(appended.end, outcome);
         match outcome {
             Ok(()) => apply(appended),
-            Err(_) => self.0.segments.allowance().revoke(),
+            Err(_) => self.0.lane.allowance.revoke(),
         }
         let mut progress = self.0.progress.lock();
         progress.appends_in_flight -= 1;

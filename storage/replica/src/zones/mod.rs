@@ -13,9 +13,9 @@ use async_trait::async_trait;
 use coppice_catalog::{Catalog, CatalogError};
 use coppice_disk::{FileId, Reader, Space};
 use coppice_log::recovery::{Ending, Examined, Member};
-use coppice_log::store::{Listing, Readers, SegmentStore, SegmentWriter};
+use coppice_log::store::{Inventory, Listing, Readers, SegmentStore, SegmentWriter};
 use coppice_log::{
-    Location, LogError, LogPosition, SegmentId, SegmentLimits, SegmentRecord, ZoneSet,
+    Location, LogError, LogPosition, NodeId, SegmentId, SegmentLimits, SegmentRecord, ZoneSet,
 };
 use coppice_network::Network;
 use coppice_runtime::{Budget, Runtime};
@@ -25,7 +25,7 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use crate::nodes::{CallError, Nodes, unavailable};
+use crate::nodes::{CallError, Known, Nodes, unavailable};
 use crate::protocol::Request;
 use crate::reader::{Replica, ReplicaReader};
 use crate::writer::{ReplicatedWriter, Replication, Slack, Slot};
@@ -81,6 +81,10 @@ impl Zones {
     }
 }
 
+fn too_few(zones: &ZoneSet) -> LogError {
+    unavailable(if zones.is_anywhere() { FEW_ZONES } else { FEW_OF_ITS_ZONES }).into()
+}
+
 /// The successes of `calls`, once there are `enough` and the rest have had a moment more.
 async fn most_of<T>(
     calls: impl IntoIterator<Item = impl Future<Output = Result<T, CallError>>>,
@@ -127,12 +131,7 @@ impl SegmentStore for Zones {
         }
         let candidates = self.nodes.candidates(zones, &BTreeSet::new());
         if candidates.len() < QUORUM {
-            return Err(unavailable(if zones.is_anywhere() {
-                FEW_ZONES
-            } else {
-                FEW_OF_ITS_ZONES
-            })
-            .into());
+            return Err(too_few(zones));
         }
         let create = async |(node, zone)| {
             Ok(Slot::new(
@@ -205,25 +204,39 @@ impl SegmentStore for Zones {
         Ok(())
     }
 
-    async fn list(&self) -> Result<Vec<Location>, LogError> {
-        let list = async |node| {
-            let files: Vec<FileId> = self.nodes.call(node, Request::List).await.unwrap_or_default();
-            files.into_iter().map(move |file| Replica { node, file }.location())
-        };
-        Ok(join_all(Vec::from_iter(self.nodes.all().into_keys().map(list)))
-            .await
-            .into_iter()
-            .flatten()
-            .collect())
+    async fn list(&self) -> Result<Inventory, LogError> {
+        let nodes = self.nodes.all();
+        let list = |node: &NodeId| self.nodes.call::<Vec<FileId>>(*node, Request::List);
+        let answers = join_all(Vec::from_iter(nodes.keys().map(list))).await;
+        let mut inventory = Inventory::default();
+        for ((node, Known { record, .. }), answer) in nodes.into_iter().zip(answers) {
+            match answer {
+                Ok(files) => inventory
+                    .files
+                    .extend(files.into_iter().map(|file| Replica { node, file }.location())),
+                Err(_) if record.is_draining => {}
+                Err(_) => inventory.silent_nodes.push(format!("{node} at {}", record.address)),
+            }
+        }
+        Ok(inventory)
     }
 
     /// What the fullest of the three emptiest zones has: a full zone is an error, not a lost copy.
-    fn space(&self) -> Result<Space, LogError> {
-        let mut rooms: Vec<u64> =
-            self.room_by_zone().into_values().map(|room| room.unwrap_or(u64::MAX)).collect();
+    fn space(&self, zones: &ZoneSet) -> Result<Space, LogError> {
+        let allowed = self.room_by_zone().into_iter().filter(|(zone, _)| zones.allows(zone));
+        let mut rooms = Vec::from_iter(allowed.map(|(_, room)| room.unwrap_or(u64::MAX)));
         rooms.sort_unstable();
         let available_bytes = rooms.into_iter().nth_back(COPIES - 1).unwrap_or(u64::MAX);
         Ok(Space { total_bytes: u64::MAX, available_bytes })
+    }
+
+    fn check_reachable(&self, zones: &ZoneSet) -> Result<(), LogError> {
+        let up = self.nodes.all().into_values().filter(|known| known.is_up);
+        let answering = up.map(|known| known.record.zone).filter(|zone| zones.allows(zone));
+        if BTreeSet::from_iter(answering).len() < QUORUM {
+            return Err(too_few(zones));
+        }
+        Ok(())
     }
 
     fn incarnation(&self) -> u128 {

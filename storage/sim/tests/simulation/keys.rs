@@ -1,9 +1,13 @@
 //! Rotating the master key on one host, with a crash at every step.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use coppice_device::BlockDevice;
 use coppice_engine::Engine;
+use coppice_log::store::DiskStore;
+use coppice_log::{Keyring, SegmentLimits, Segments, Stores};
+use coppice_runtime::Runtime;
 use coppice_sim::world::{Crash, SimulatedKeys, World};
 
 use crate::rig::*;
@@ -116,4 +120,52 @@ fn only_the_newest_of_several_keys_opens_and_none_comes_back() {
             assert_eq!(contents(&engine, &format!("disk{block}")).await.unwrap(), [key]);
         }
     });
+}
+
+#[test]
+fn reencryption_gets_through_beside_a_writer_on_a_slow_disk() {
+    let world = &world(0);
+    live(world, async |engine| {
+        let (_, old) = create(&engine, "old", 512).await;
+        scatter(&old, 0..512, 1).await;
+        engine.gc().await.unwrap();
+        world.keys.set(OLD, Some(NEW));
+        engine.rotate_key().await.unwrap();
+        let (_, busy) = create(&engine, "busy", 512).await;
+        // Each segment keeps a block or two.
+        let mut blocks = (0..).map(|index| if index % 8 == 0 { index / 8 % 512 } else { 0 });
+        scatter(&busy, blocks.by_ref().take(256), 2).await;
+        world.weather.climate(|climate| climate.latency_ms_max = 200);
+        tokio::select! {
+            biased;
+            status = engine.reencrypt() => assert_eq!(status.unwrap().old_segments, 0),
+            () = scatter(&busy, blocks, 2) => {}
+        }
+    });
+}
+
+#[test]
+fn a_cached_page_of_a_bucket_is_forgotten_with_its_key() {
+    let world = &world(0);
+    let scenario = async {
+        let runtime = Runtime::seeded(0);
+        let (disk, catalog) = (Arc::new(world.disk.clone()), catalog(world));
+        let keys = Keyring::new(catalog.clone(), SimulatedKeys::key(OLD));
+        let hot = Arc::new(DiskStore::local(disk.clone()));
+        let stores = Stores { hot, cold: None, cache: Some(disk) };
+        let limits = SegmentLimits { cache_bytes: 4 << 20, ..limits().segments };
+        let segments =
+            Segments::new(runtime.clone(), stores, catalog.clone(), keys.clone(), limits);
+        let name = [1; 32];
+        for next in [NEW, NEW + 1].map(SimulatedKeys::key) {
+            segments.cache_foreign(name, b"page").await;
+            assert!(segments.has_foreign(name));
+            assert_eq!(segments.cached_foreign(name, 4).await.unwrap(), b"page");
+            assert!(catalog.commit(keys.rotate_to(&next, &runtime).unwrap()).await.unwrap());
+            keys.offer(next);
+            keys.refresh().await.unwrap();
+            assert!(!segments.has_foreign(name));
+        }
+    };
+    world.live(scenario).unwrap();
 }

@@ -114,6 +114,10 @@ impl Head {
         Ok(turn)
     }
 
+    pub fn spare_bytes(&self) -> Result<u64, LogError> {
+        self.log.spare_bytes()
+    }
+
     pub fn tail_bytes(&self) -> u64 {
         self.live.read().tail.bytes()
     }

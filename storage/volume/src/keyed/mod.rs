@@ -70,6 +70,14 @@ impl KeyedVolume {
         self.account.room_bytes()
     }
 
+    /// The disk space that data may still take in the volume's zones.
+    pub fn spare_bytes(&self) -> Result<u64, VolumeError> {
+        Ok(match self.backing.head() {
+            Some(head) => head.spare_bytes()?,
+            None => self.context.segments.spare_bytes(&coppice_log::ZoneSet::default())?,
+        })
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.backing.head().is_none()
     }

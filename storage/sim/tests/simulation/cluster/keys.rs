@@ -1,7 +1,7 @@
 //! Rotating the master key beside other hosts, which may be unready, frozen, down or rotating too.
 
-use coppice_sim::world::SimulatedKeys;
 use coppice_sim::world::cluster::Cluster;
+use coppice_sim::world::{Crash, SimulatedKeys};
 use futures::future::join;
 use tokio::time::timeout;
 
@@ -95,5 +95,26 @@ fn a_host_that_was_down_starts_from_its_next_key_and_cached_pages_outlast_reencr
             assert_eq!(contents(&host.engine, "disk@early").await.unwrap()[0], 1);
         }
         assert_sound(&late.engine).await;
+    });
+}
+
+#[test]
+fn reencryption_is_not_done_while_a_node_that_is_down_has_old_copies() {
+    let cluster = cluster(3);
+    cluster.live(async {
+        let host = cluster.host(0);
+        let _device = written(&host, "disk").await;
+        (0..2).for_each(|index| cluster.keys(index).set(OLD, Some(NEW)));
+        host.engine.rotate_key().await.unwrap();
+        let old = cluster.segments().await.remove(0).0.0;
+        cluster.crash_node(2, Crash::Process);
+        let refusal = host.engine.reencrypt().await.unwrap_err().to_string();
+        assert!(refusal.contains(&cluster.node(2).address), "{refusal}");
+        assert!(cluster.node(2).disk.synced_bytes(old) > 0);
+
+        cluster.restart_node(2).await;
+        wait(1).await;
+        assert_eq!(host.engine.reencrypt().await.unwrap().old_segments, 0);
+        assert_eq!(cluster.node(2).disk.synced_bytes(old), 0);
     });
 }

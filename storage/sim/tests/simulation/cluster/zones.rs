@@ -2,30 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use coppice_engine::{Engine, ImageId};
-use coppice_log::Tier;
+use coppice_device::{DeviceError, Write};
+use coppice_engine::{Engine, ImageId, Limits};
+use coppice_log::{SegmentState, Tier};
 use coppice_sim::Dice;
 use coppice_sim::world::Crash;
 use coppice_volume::tables::{SNAPSHOTS, VOLUMES};
-use tokio::time::timeout;
 
 use super::*;
 use crate::rig::{BLOCK, assert_sound, checkpoint, contents, named, scatter};
 
 /// Two nodes in each of five zones, and a cold store.
 fn wide_cluster(seed: u64) -> Cluster {
-    let mut limits = rig::limits();
+    cluster_of(seed, 10, 5, rig::limits())
+}
+
+fn cluster_of(seed: u64, node_count: usize, zone_count: usize, mut limits: Limits) -> Cluster {
     limits.segments.cache_bytes = 4 << 20;
     limits.volumes.outage_max = Duration::from_secs(600);
     let climate = Climate::default();
-    let layout = Layout {
-        host_count: 2,
-        node_count: 10,
-        zone_count: 5,
-        has_cold_store: true,
-        limits,
-        climate,
-    };
+    let layout =
+        Layout { host_count: 2, node_count, zone_count, has_cold_store: true, limits, climate };
     Cluster::new(seed, layout)
 }
 
@@ -81,7 +78,7 @@ fn volumes_of_one_host_and_one_image_share_no_segment_across_sets_of_zones() {
             assert!(engine.reuse_image(&named(&name), &image, size_bytes).await.unwrap().is_none());
             let import =
                 engine.import(&named(&name), size_bytes, Some(image.clone())).await.unwrap();
-            import.write(&[coppice_device::Write { offset: 0, data: &[9; BLOCK] }]).await.unwrap();
+            import.write(&[Write { offset: 0, data: &[9; BLOCK] }]).await.unwrap();
             import.commit().await.unwrap();
             let twin = named(&format!("twin{byte}"));
             assert!(engine.reuse_image(&twin, &image, size_bytes).await.unwrap().is_some());
@@ -109,28 +106,95 @@ fn volumes_of_one_host_and_one_image_share_no_segment_across_sets_of_zones() {
     });
 }
 
+async fn create_held(host: &Host, name: &str, zones: &str, blocks: usize) -> BlockVolume {
+    held(&host.engine, zones).await.create(&named(name), (blocks * BLOCK) as u64).await.unwrap();
+    take_over(host, name).await
+}
+
 #[test]
 fn a_volume_that_waits_for_its_zones_holds_up_no_other() {
     let cluster = wide_cluster(1);
     cluster.live(async {
         let host = cluster.host(0);
-        held(&host.engine, "012").await.create(&named("held"), 32 * BLOCK as u64).await.unwrap();
-        let (held, free) = (take_over(&host, "held").await, written(&host, "free").await);
-        store(&held, 1).await;
+        let stuck = create_held(&host, "stuck", "012", 32).await;
+        let (other, free) =
+            (create_held(&host, "other", "234", 32).await, written(&host, "free").await);
+        // The first leaves a node log open, and the fold of the second is still to come.
+        for label in ["folded", "pending"] {
+            wait(1).await;
+            store(&stuck, 1).await;
+            checkpoint(&host.engine, &format!("stuck@{label}")).await;
+        }
         let down = [0, 1, 5, 6];
         down.into_iter().for_each(|node| cluster.crash_node(node, Crash::Power));
-        let flood = async {
-            scatter(&held, (0..32).cycle().take(64), 2).await;
-            held.flush().await.unwrap();
-        };
-        let mut flood = std::pin::pin!(flood);
-        assert!(timeout(Duration::from_secs(30), &mut flood).await.is_err());
-        scatter(&free, 0..32, 3).await;
-        checkpoint(&host.engine, "free@during").await;
+        let flood = tokio::spawn(async move {
+            scatter(&stuck, (0..32).cycle().take(64), 2).await;
+            stuck.flush().await.unwrap();
+        });
+        wait(30).await;
+        for byte in 1..20 {
+            for (name, device) in [("free", &free), ("other", &other)] {
+                scatter(device, 0..8, byte).await;
+                checkpoint(&host.engine, &format!("{name}@at-{byte}")).await;
+            }
+        }
+        // It may fail, but not before it has done what it can.
+        _ = host.engine.gc().await;
+        for (_, record) in cluster.segments().await {
+            assert_eq!(Tier::of(&record.placement) == Tier::Cold, record.zones.is_anywhere());
+        }
+        assert!(!flood.is_finished());
         for node in down {
             cluster.restart_node(node).await;
         }
-        flood.await;
-        assert_eq!(contents(&host.engine, "held").await.unwrap(), [2; 32]);
+        flood.await.unwrap();
+        assert_eq!(contents(&host.engine, "stuck").await.unwrap(), [2; 32]);
+        assert_sound(&host.engine).await;
+    });
+}
+
+#[test]
+fn a_sparse_segment_whose_zones_are_down_does_not_end_the_cleaners_round() {
+    let cluster = wide_cluster(1);
+    cluster.live(async {
+        let host = cluster.host(0);
+        // The stuck segment is the emptier, and so comes first.
+        let volumes = [("stuck", "012", 8), ("other", "234", 2)];
+        for (name, zones, overwritten) in volumes {
+            let device = create_held(&host, name, zones, 12).await;
+            scatter(&device, (0..5).chain(std::iter::repeat_n(0, overwritten)), 1).await;
+            device.flush().await.unwrap();
+        }
+        assert_sound(&host.engine).await;
+        [0, 1, 5, 6].into_iter().for_each(|node| cluster.crash_node(node, Crash::Power));
+        let refusal = host.engine.gc().await.unwrap_err().to_string();
+        assert!(refusal.contains("out of reach"), "{refusal}");
+        let segments = cluster.segments().await;
+        let mut others = segments.iter().filter(|(_, record)| record.zones.allows("4"));
+        assert!(others.any(|(_, record)| matches!(record.state, SegmentState::Compacted { .. })));
+    });
+}
+
+#[test]
+fn a_held_volume_leaves_the_reserve_of_its_own_zones() {
+    let mut limits = rig::limits();
+    // Of a simulated disk, this leaves 64 blocks.
+    limits.segments.reserve_bytes = (1 << 30) - 64 * BLOCK as u64;
+    let cluster = cluster_of(1, 6, 6, limits);
+    cluster.live(async {
+        let host = cluster.host(0);
+        let device = create_held(&host, "held", "012", 128).await;
+        let flood = async {
+            for offset in (0..128).map(|block| block * BLOCK as u64) {
+                device.write(&[Write { offset, data: &[1; BLOCK] }]).await?;
+                device.flush().await?;
+            }
+            Ok(())
+        };
+        assert!(matches!(flood.await, Err(DeviceError::NoSpace)));
+        device.write_zeroes(0, 128 * BLOCK as u64).await.unwrap();
+        host.engine.gc().await.unwrap();
+        wait(1).await;
+        store(&device, 2).await;
     });
 }
