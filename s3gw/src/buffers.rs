@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use coppice_engine::Engine;
 use coppice_objects::CHUNK_BYTES_MAX;
 use coppice_runtime::{Budget, Reservation};
 use tokio::time::timeout;
 
 use crate::Result;
-use crate::error::fault;
+use crate::error::{fault, of_engine};
 
 /// A body this short takes no more than its connection's own buffer.
 const UNCOUNTED_BYTES_MAX: u64 = 64 << 10;
@@ -28,11 +29,21 @@ impl Buffers {
         Self { shared: Budget::new(shared_bytes), guaranteed: Budget::new(u64::MAX) }
     }
 
-    pub async fn reserve(&self, tenant: Option<u64>, length: u64) -> Result<Option<Reservation>> {
+    pub async fn reserve(
+        &self,
+        engine: &Engine,
+        tenant: Option<u64>,
+        length: u64,
+    ) -> Result<Option<Reservation>> {
         if length <= UNCOUNTED_BYTES_MAX {
             return Ok(None);
         }
-        let (shared, bytes) = (self.shared.for_tenant(tenant), length.min(TRANSFER_BYTES) as usize);
+        let (mut shared, bytes) =
+            (self.shared.for_tenant(tenant), length.min(TRANSFER_BYTES) as usize);
+        if let Some(tenant) = tenant {
+            let account = engine.quotas().account(tenant).await;
+            shared = shared.paced(account.map_err(|error| of_engine(error.into()))?);
+        }
         let own = self.guaranteed.share(tenant.unwrap_or(ADMINS), TRANSFER_BYTES);
         let either = async {
             tokio::select! {

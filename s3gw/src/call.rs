@@ -8,12 +8,15 @@ use coppice_access::{Action, Grant};
 use coppice_engine::Target;
 use coppice_objects::request::Name;
 use coppice_objects::{Ask, ObjectError};
+use coppice_runtime::Reservation;
+use futures::FutureExt;
 use hyper::{HeaderMap, StatusCode};
 use s3s::xml::Deserialize;
 use s3s::{Body, TrailingHeaders};
 use tokio::time::Instant;
 
 use crate::address::{self, Address};
+use crate::buffers::Buffers;
 use crate::error::{denied, of_access, of_engine, of_object};
 use crate::gateway::Context;
 use crate::text::{self, Headers};
@@ -110,12 +113,20 @@ impl Call {
 }
 
 impl Bucket {
-    pub fn tenant(&self) -> Option<u64> {
-        self.grant.tenant()
+    /// Memory for a body of this length.
+    pub async fn reserve(&self, buffers: &Buffers, length: u64) -> Result<Option<Reservation>> {
+        buffers.reserve(&self.context.engine, self.grant.tenant(), length).await
     }
 
+    /// A request that a rate holds back goes on waiting only while its token lasts.
     pub async fn send<A: Ask>(&self, ask: A, bytes: Bytes) -> Result<(A::Reply, Vec<Bytes>)> {
-        self.context.engine.ask_bucket(&self.target, ask, bytes).await.map_err(of_object)
+        loop {
+            match self.context.engine.ask_bucket(&self.target, ask.clone(), bytes.clone()).await {
+                Err(ObjectError::Throttled) => {}
+                answer => return answer.map_err(of_object),
+            }
+            self.context.tokens.confirm(&self.grant).boxed().await.map_err(of_access)?;
+        }
     }
 
     pub async fn ask<A: Ask>(&self, ask: A) -> Result<A::Reply> {

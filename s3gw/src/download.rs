@@ -109,7 +109,7 @@ impl Download {
         }
         if self.lease.is_some() {
             let buffers = &self.bucket.context.download_buffers;
-            self.memory = buffers.reserve(self.bucket.tenant(), u64::MAX).await?;
+            self.memory = self.bucket.reserve(buffers, u64::MAX).await?;
         }
         let frames = stream::try_unfold(self, async |mut download| {
             Ok::<_, S3Error>(download.next().await?.map(|piece| (Frame::data(piece), download)))

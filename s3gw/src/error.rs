@@ -60,6 +60,7 @@ pub fn of_object(error: ObjectError) -> S3Error {
         ObjectError::InUse(_) => (409, "OperationAborted"),
         ObjectError::NoSpace => (507, "InsufficientStorage"),
         ObjectError::Damaged(_) => (500, "InternalError"),
+        ObjectError::Throttled => (503, "SlowDown"),
         ObjectError::Changed | ObjectError::Unavailable(_) => (503, "ServiceUnavailable"),
     };
     let mut headers = HeaderMap::new();

@@ -112,7 +112,7 @@ impl Sink {
         length: u64,
     ) -> Result<Self> {
         Ok(Self {
-            _memory: bucket.context.upload_buffers.reserve(bucket.tenant(), length).await?,
+            _memory: bucket.reserve(&bucket.context.upload_buffers, length).await?,
             bucket: bucket.clone(),
             key,
             hasher: Hasher::new(algorithm),

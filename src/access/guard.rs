@@ -115,13 +115,15 @@ async fn admit(host: &Host, rule: &Rule, head: &mut Parts) -> Result<Grant, ApiE
     })?;
     let grant = host.tokens().authenticate(token).await?;
     head.extensions.get::<Attempt>().inspect(|attempt| attempt.identify(&grant));
-    if let Some(visitor) = head.extensions.get::<Arc<Visitor>>() {
-        visitor.seat(&grant).await?;
-    }
-    // A mount that reconnects must get through, and then its calls wait for the rate.
-    if let Some(tenant) = grant.tenant().filter(|_| rule.name != "mount") {
-        let account = host.engine().quotas().account(tenant).await?;
-        account.admit_request().map_err(VolumeError::from)?;
+    // A mount that reconnects must get through: its handler seats it, and its calls wait for the rate.
+    if rule.name != "mount" {
+        if let Some(visitor) = head.extensions.get::<Arc<Visitor>>() {
+            visitor.seat(&grant).await?;
+        }
+        if let Some(tenant) = grant.tenant() {
+            let account = host.engine().quotas().account(tenant).await?;
+            account.admit_request().map_err(VolumeError::from)?;
+        }
     }
     // As the handler will see them. One that is no reference makes the route an admin's.
     let parameters = RawPathParams::from_request_parts(head, &()).await.ok();

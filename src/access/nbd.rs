@@ -83,7 +83,8 @@ impl Opened {
             }
         };
         let device = Metered::new("nbd-tcp", Arc::new(self.disk.device().clone()));
-        let buffers = host.engine().buffers().for_tenant(self.grant.tenant());
+        let account = self.disk.device().account().clone();
+        let buffers = host.engine().buffers().for_tenant(self.grant.tenant()).paced(account);
         ready.serve(&self.reference.to_string(), device, buffers, stop).await
     }
 }

@@ -127,8 +127,8 @@ impl FrontEnd {
         volume: BlockVolume,
     ) -> Result<Self, ApiError> {
         let disk = Arc::new(BootDisk::new(volume.clone()));
-        // Requests that a rate holds back keep their buffers.
-        let buffers = engine.buffers().for_tenant(Some(volume.account().founder()));
+        let account = volume.account();
+        let buffers = engine.buffers().for_tenant(Some(account.founder())).paced(account.clone());
         let (name, device) = (reference.to_string(), |kind| Metered::new(kind, disk.clone()));
         let (socket, server) = match place {
             Place::Nbd((listener, socket)) => {

@@ -117,10 +117,9 @@ pub fn measure_mount(ask: &Ask, body_bytes: usize) -> impl FnOnce(&Message) + us
     let begun = operation.map(|operation| Meter::of("mount", operation).begin());
     move |reply| {
         let Some(begun) = begun else { return };
-        let head = Message { head: reply.head.clone(), body: Vec::new() };
-        let is_error = match protocol::open::<Result<(), Failure>>(head) {
-            Ok((Ok(()) | Err(Failure::NewTenure), _)) => false,
-            Ok((Err(Failure::Refused(refusal)), _)) => {
+        let is_error = match protocol::verdict(reply) {
+            Ok(()) | Err(Failure::NewTenure | Failure::Throttled) => false,
+            Err(Failure::Refused(refusal)) => {
                 matches!(refusal, Refusal::Damaged | Refusal::NoSpace)
             }
             _ => true,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use coppice_client::{Address, ClientError};
-use coppice_files::protocol;
+use coppice_files::protocol::{self, Ticket};
 use coppice_mount::{Lane, Link};
 use coppice_network::Message;
 use parking_lot::Mutex;
@@ -48,7 +48,7 @@ impl HostLink {
             Address::Remote(remote) => Address::Remote(remote.with_silence_max(SILENCE_MAX)),
             local => local,
         };
-        let first = Connection::open(&address, &reference, left.clone()).await?;
+        let first = Connection::open(&address, &reference, None, left.clone()).await?;
         let hosts = Hosts { current: address.clone(), given: address, next: VecDeque::new(), left };
         Ok(Self { reference, hosts: hosts.into(), lanes: [Some(first).into(), None.into()] })
     }
@@ -56,6 +56,7 @@ impl HostLink {
     async fn connection(
         &self,
         lane: Lane,
+        call: &Message,
         address: &Address,
         left: &CancellationToken,
     ) -> io::Result<Connection> {
@@ -63,7 +64,9 @@ impl HostLink {
         if let Some(open) = slot.as_ref().filter(|open| !open.calls.is_closed()) {
             return Ok(open.clone());
         }
-        let opened = Connection::open(address, &self.reference, left.clone()).await;
+        // With it a host lets the mount in, even if it has no room for a new one.
+        let ticket = protocol::ticket(call);
+        let opened = Connection::open(address, &self.reference, ticket, left.clone()).await;
         let opened = opened.map_err(|error| match &error {
             ClientError::Api(refusal)
                 if matches!(
@@ -97,7 +100,7 @@ impl Link for HostLink {
         let lost = || io::Error::other("the connection to the host was lost");
         let exchange = async {
             let (sender, reply) = oneshot::channel();
-            self.connection(lane, &address, &left)
+            self.connection(lane, &call, &address, &left)
                 .await?
                 .calls
                 .send((call, sender))
@@ -131,10 +134,12 @@ impl Connection {
     async fn open(
         address: &Address,
         reference: &Reference,
+        ticket: Option<Ticket>,
         left: CancellationToken,
     ) -> Result<Self, ClientError> {
+        let (client, ticket) = (address.connect().await?, ticket.map(wire::write_ticket));
         let (mut incoming, mut outgoing) =
-            wire::split(address.connect().await?.mount(reference, protocol::NAME).await?);
+            wire::split(client.mount(reference, protocol::NAME, ticket).await?);
         // The session bounds what is in it.
         let (calls, mut queue) = mpsc::unbounded_channel::<(Message, oneshot::Sender<Message>)>();
         tokio::spawn(async move {

@@ -1,5 +1,6 @@
 //! `mount` and `unmount`, the process that serves a mount, and the host's end of its connections.
 
+mod admission;
 mod cli;
 mod control;
 mod error;

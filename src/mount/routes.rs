@@ -1,7 +1,8 @@
 //! The host's end of a mount's connection.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::{Path, Request, State};
@@ -9,29 +10,35 @@ use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, UPGRADE};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use coppice_access::{Action, Grant, Visitor};
+use coppice_access::{Action, Grant};
 use coppice_engine::Target;
-use coppice_files::protocol::{self, Ask, Call, LEASE, READ_BYTES_MAX, Ticket};
-use coppice_runtime::Budget;
+use coppice_engine::quota::Account;
+use coppice_files::protocol::{self, Ask, Call, Failure, LEASE, READ_BYTES_MAX, Ticket};
+use coppice_network::Message;
+use coppice_runtime::{Budget, Reservation};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::admission;
 use super::wire::{self, Incoming, Outgoing};
 use crate::access::Needs;
 use crate::api::{ApiError, Code, Reference};
 use crate::host::Host;
 use crate::server::route::{Route, get};
 
-/// A mount has two.
-const CONNECTIONS_MAX: usize = 8192;
 const CALLS_PER_CONNECTION_MAX: usize = 256;
 /// What a mount that has stopped reading can hold of the host's buffers.
 const REPLY_BYTES_PER_CONNECTION_MAX: u64 = 8 << 20;
 /// Less than this takes nothing from a budget, so that a lease is never renewed late for want of one.
 const FREE_BYTES_MAX: usize = 16 << 10;
+/// From when there is room for a call until all of it has come.
+const CALL_TIME_MAX: Duration = Duration::from_secs(30);
+/// More than any call that a mount makes to write.
+const OWN_BYTES: usize = 3 << 20;
 
-static CONNECTIONS: Semaphore = Semaphore::const_new(CONNECTIONS_MAX);
+/// Beside the host's budget, so that others' stalled calls never keep a volume's writers waiting.
+static OWN_BUFFERS: LazyLock<Budget> = LazyLock::new(|| Budget::new(u64::MAX));
 
 pub fn routes() -> Vec<Route> {
     let route = get("/v1/volumes/{reference}/files", Needs::Read, connect)
@@ -50,22 +57,24 @@ async fn connect(
             format!("this host's mounts speak {}: use the same version of coppice", protocol::NAME);
         return Err(ApiError::new(Code::Invalid, message));
     }
-    let busy =
-        |_| ApiError::new(Code::Unavailable, "the host has too many mounts: use another host");
-    let place = CONNECTIONS.try_acquire().map_err(busy)?;
     let target = host.engine_for(&grant).target(&reference).await?;
-    let counted = request.extensions().get().and_then(|it: &Arc<Visitor>| it.take_connection());
+    let (head, body) = request.into_parts();
+    let place = admission::admit(&host, &grant, &target, &head).await?;
+    let account = host.engine().quotas().account_of(&reference.volume).await?;
     tokio::spawn(async move {
-        let _places = (place, counted);
+        let (_place, request) = (place, Request::from_parts(head, body));
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
         let (incoming, outgoing) = wire::split(upgraded);
+        let share = |budget: Budget| budget.for_tenant(grant.tenant()).paced(account.clone());
         let connection = Arc::new(Connection {
-            may_write: grant.authorize(Action::Change(&reference.volume)).is_ok(),
+            may_write: may_write(&grant, &target),
             closed: host.stopping().child_token(),
             outgoing: outgoing.into(),
             replies: Budget::new(REPLY_BYTES_PER_CONNECTION_MAX),
-            call_buffers: host.engine().mount_buffers().for_tenant(grant.tenant()),
-            reply_buffers: host.engine().buffers().for_tenant(grant.tenant()),
+            call_buffers: share(host.engine().mount_buffers()),
+            reply_buffers: share(host.engine().buffers()),
+            own_buffers: OWN_BUFFERS.share(target.volume_id, OWN_BYTES as u64),
+            account,
             host,
             target,
         });
@@ -73,6 +82,10 @@ async fn connect(
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, protocol::NAME)])
         .into_response())
+}
+
+pub(super) fn may_write(grant: &Grant, target: &Target) -> bool {
+    grant.authorize(Action::Change(&target.reference.volume)).is_ok()
 }
 
 struct Connection {
@@ -84,6 +97,8 @@ struct Connection {
     /// Its tenant's shares of the host's.
     call_buffers: Budget,
     reply_buffers: Budget,
+    own_buffers: Budget,
+    account: Arc<Account>,
     closed: CancellationToken,
 }
 
@@ -111,11 +126,10 @@ impl Connection {
         let places = Arc::new(Semaphore::new(CALLS_PER_CONNECTION_MAX));
         loop {
             let place = places.clone().acquire_owned().await;
-            let (number, message) = incoming.next().await?;
-            let head_bytes = message.head.len();
+            let header = incoming.header().await?;
+            let room = self.reserve_for_call(header.message_bytes()).await;
+            let (number, message) = timeout(CALL_TIME_MAX, incoming.rest(header)).await??;
             let (call, body): (Call, Bytes) = protocol::open(message).map_err(io::Error::other)?;
-            let bytes = (head_bytes + body.len()).saturating_sub(FREE_BYTES_MAX);
-            let room = self.call_buffers.reserve(bytes).await;
             if let Ask::Watch(_) = call.ask {
                 *watcher = Some(call.ticket);
             }
@@ -127,6 +141,30 @@ impl Connection {
                 }
             });
         }
+    }
+
+    async fn reserve_for_call(&self, bytes: usize) -> Option<Reservation> {
+        let bytes = bytes.checked_sub(FREE_BYTES_MAX)?;
+        Some(tokio::select! {
+            biased;
+            own = self.own_buffers.reserve(bytes), if self.may_write && bytes <= OWN_BYTES => own,
+            shared = self.call_buffers.reserve(bytes) => shared,
+        })
+    }
+
+    /// A call that a rate holds back goes on waiting only while the connection, and so its token, lasts.
+    async fn call(&self, call: Call, body: Bytes) -> Message {
+        let send =
+            |call, body| self.host.engine().call_files(&self.target, self.may_write, call, body);
+        // Only then is it worth a copy. If the owner knows better, the mount repeats the call.
+        while self.account.has_rate() {
+            let reply = Box::pin(send(call.clone(), body.clone())).await;
+            let is_throttled = matches!(protocol::verdict(&reply), Err(Failure::Throttled));
+            if !is_throttled || self.closed.is_cancelled() {
+                return reply;
+            }
+        }
+        send(call, body).await
     }
 
     async fn answer(&self, number: u64, call: Call, body: Bytes) -> io::Result<()> {
@@ -142,7 +180,7 @@ impl Connection {
             self.reply_buffers.reserve(reply_bytes).await,
         );
         let end = crate::monitor::measure_mount(&call.ask, body.len());
-        let mut reply = engine.call_files(&self.target, self.may_write, call, body).await;
+        let mut reply = self.call(call, body).await;
         end(&reply);
         if is_watch {
             // Where the mount can turn if this host goes.

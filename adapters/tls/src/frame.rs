@@ -40,21 +40,40 @@ impl<'a> Frame<'a> {
 }
 
 pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Message> {
-    let mut header = [[0; 4]; 3];
-    stream.read_exact(header.as_flattened_mut()).await?;
-    let [version, head_bytes, body_bytes] = header.map(u32::from_be_bytes);
-    if version != VERSION {
-        let text = format!(
-            "the peer speaks version {version} of the protocol and this process speaks version \
-             {VERSION}: upgrade the older one"
-        );
-        return Err(io::Error::new(ErrorKind::InvalidData, text));
+    Header::read(stream).await?.read_message(stream).await
+}
+
+/// The start of a frame, for a reader that must find memory before it takes the rest.
+pub struct Header {
+    head_bytes: usize,
+    body_bytes: usize,
+}
+
+impl Header {
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+        let mut header = [[0; 4]; 3];
+        stream.read_exact(header.as_flattened_mut()).await?;
+        let [version, head_bytes, body_bytes] = header.map(u32::from_be_bytes);
+        if version != VERSION {
+            let text = format!(
+                "the peer speaks version {version} of the protocol and this process speaks version \
+                 {VERSION}: upgrade the older one"
+            );
+            return Err(io::Error::new(ErrorKind::InvalidData, text));
+        }
+        let header = Self { head_bytes: head_bytes as usize, body_bytes: body_bytes as usize };
+        check_size(header.message_bytes(), ErrorKind::InvalidData).map(|()| header)
     }
-    let (head_bytes, body_bytes) = (head_bytes as usize, body_bytes as usize);
-    check_size(head_bytes.saturating_add(body_bytes), ErrorKind::InvalidData)?;
-    let head = read_bytes(stream, head_bytes).await?;
-    let body = read_bytes(stream, body_bytes).await?;
-    Ok(Message { head, body: if body.is_empty() { Vec::new() } else { vec![body.into()] } })
+
+    pub fn message_bytes(&self) -> usize {
+        self.head_bytes.saturating_add(self.body_bytes)
+    }
+
+    pub async fn read_message(self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Message> {
+        let head = read_bytes(stream, self.head_bytes).await?;
+        let body = read_bytes(stream, self.body_bytes).await?;
+        Ok(Message { head, body: if body.is_empty() { Vec::new() } else { vec![body.into()] } })
+    }
 }
 
 /// Unlike `read_exact`, this needs no zeroed memory.

@@ -31,5 +31,7 @@ pub const SIZE_HEADER: &str = "coppice-size-bytes";
 pub const KIND_HEADER: &str = "coppice-kind";
 /// The request header that makes a change safe to repeat.
 pub const KEY_HEADER: &str = "idempotency-key";
+/// The request header by which a mount that has a session names it.
+pub const TICKET_HEADER: &str = "coppice-ticket";
 /// How long a host waits on TCP for the headers of the next request.
 pub const IDLE_TIME_MAX: Duration = Duration::from_secs(10);

@@ -103,8 +103,17 @@ impl Client {
     }
 
     /// The connection of a mount, whose `protocol` is not public.
-    pub async fn mount(mut self, reference: &Reference, protocol: &str) -> Result<Upgraded> {
-        self.upgrade(Request::get(format!("/v1/volumes/{reference}/files")), protocol).await
+    pub async fn mount(
+        mut self,
+        reference: &Reference,
+        protocol: &str,
+        ticket: Option<String>,
+    ) -> Result<Upgraded> {
+        let mut head = Request::get(format!("/v1/volumes/{reference}/files"));
+        if let Some(ticket) = ticket {
+            head = head.header(api::TICKET_HEADER, ticket);
+        }
+        self.upgrade(head, protocol).await
     }
 
     async fn get(&mut self, path: &str) -> Result<Response<Incoming>> {

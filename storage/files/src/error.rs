@@ -23,6 +23,8 @@ pub enum FilesError {
     OutOfTurn,
     #[error("a mount sent {0}: use the same version of coppice as the host")]
     Protocol(&'static str),
+    #[error("the volume's limit on rate holds this back")]
+    Throttled,
 }
 
 impl From<Stop<VolumeError>> for FilesError {

@@ -271,7 +271,7 @@ impl Session {
             Failure::Refused(refusal) => return Err(MountError::Refused(refusal)),
             Failure::Denied(cause) => return Err(self.fail(cause)),
             // It is for the watch to find out what they mean.
-            Failure::Unavailable(_) | Failure::NewTenure | Failure::Fenced => {
+            Failure::Unavailable(_) | Failure::NewTenure | Failure::Fenced | Failure::Throttled => {
                 sleep(RETRY_PAUSE).await
             }
         }

@@ -63,6 +63,9 @@ pub enum ObjectError {
     /// A change may or may not have been made.
     #[error("{0}")]
     Unavailable(String),
+    /// The request has had no effect, and may be repeated at once.
+    #[error("the bucket's limit on rate holds this back")]
+    Throttled,
 }
 
 impl From<VolumeError> for ObjectError {

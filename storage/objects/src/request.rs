@@ -15,7 +15,7 @@ use crate::{
 pub type Answer = Result<(Reply, Vec<Bytes>), ObjectError>;
 
 /// Ties a request to the type of its reply.
-pub trait Ask: Into<Request> {
+pub trait Ask: Into<Request> + Clone {
     type Reply;
 
     fn reply(reply: Reply) -> Option<Self::Reply>;

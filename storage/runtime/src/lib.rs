@@ -6,7 +6,7 @@ mod cache;
 mod runtime;
 mod tally;
 
-pub use budget::{Budget, Reservation};
+pub use budget::{Budget, Pace, Reservation};
 pub use cache::{Cache, Weigh, cache};
 pub use runtime::{Gate, Runtime};
 pub use tally::{CacheReading, Lookups, Tally};

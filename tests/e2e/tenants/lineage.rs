@@ -22,6 +22,10 @@ fn a_branch_comes_with_a_token_for_it_alone() {
     );
     assert_contains(&service.fail_as(&child, &["info", "job"]), "reaches only `try`");
     assert_contains(&service.fail_as(&parent, &["info", "try"]), "reaches only `job`");
+    for change in [&["checkpoint", "try", "own"][..], &["restore", "try@own"]] {
+        let origin = &service.json_as(&child, change)["origin"];
+        assert!(!origin.to_string().contains("job"), "{origin}");
+    }
     let number = |field| parent.0[field].as_u64().unwrap();
     assert_eq!(number("expires_unix_ms") - number("created_unix_ms"), 90 * 60_000);
     assert_eq!(child.0["expires_unix_ms"], parent.0["expires_unix_ms"]);

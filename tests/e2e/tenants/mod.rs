@@ -3,8 +3,10 @@
 mod bounds;
 mod crowds;
 mod lineage;
+mod mounts;
 mod protocols;
 mod quotas;
+mod rates;
 mod routes;
 
 use std::io::{self, Read, Write};

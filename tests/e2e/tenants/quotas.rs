@@ -115,6 +115,32 @@ fn a_full_file_volume_refuses_mounts_and_s3_and_loses_nothing() {
 }
 
 #[test]
+fn copies_and_tags_need_room_and_df_finds_what_was_freed() {
+    let service = Service::start(&[]);
+    service.shell("$COPPICE create vol --files; $COPPICE limit vol --space 10M");
+    let token = service.issue(&["vol"]);
+    let status = |request: &str, body: &[u8]| service.s3(&token, request, body).0;
+    assert_eq!(status("PUT /vol/key", &noise(1, 4 << 20)), 200);
+    let copy = |index: &usize| status(&format!("PUT /vol/{index}\nx-amz-copy-source:vol/key"), b"");
+    assert_eq!((0..20).find(|index| copy(index) == 507), Some(2));
+    let tags = b"<Tagging><TagSet><Tag><Key>a</Key><Value>b</Value></Tag></TagSet></Tagging>";
+    for path in ["/vol/key", "/vol"] {
+        assert_eq!(status(&format!("PUT {path}?tagging="), tags), 507);
+        assert_eq!(status(&format!("DELETE {path}?tagging="), b""), 204);
+    }
+
+    let _mount = service.mount_as(&token, "vol", "a", &[]);
+    let has_room = || service.shell("df --output=avail a | tail -1").trim() != "0";
+    assert!(!has_room());
+    service.shell("rm a/0 a/1");
+    support::wait_until("df shows the room", has_room);
+    // This is `copy_file_range`.
+    let copy = |index| std::fs::copy(service.path("a/key"), service.path(&format!("a/{index}")));
+    let copies = (0..20).take_while(|index| copy(*index).is_ok()).count();
+    assert!((1..=2).contains(&copies), "{copies}");
+}
+
+#[test]
 fn a_limit_reaches_an_attachment_on_another_host() {
     let cluster = Cluster::start();
     let (owner, other) = (cluster.host(), cluster.host());

@@ -53,14 +53,16 @@ impl Owner {
                 session.update(|now| (now.expiry, now.has_exited) = (Instant::now(), true));
                 return Ok(success((), plain));
             }
+            Ask::Vouch => return session.check().map(|()| success((), plain)),
             _ if tenure != self.tenure => return Err(FilesError::NewTenure),
             _ => session.await_turn(after).await?,
         }
         // A delegate is never kept waiting: others may be waiting for what it has answered.
         if matches!(ask, Ask::Perform(_) | Ask::Fetch(_) | Ask::Read { .. })
             && !session.look(|now| now.is_delegated)
+            && !self.volume.throttle(1, body.len() as u64).await
         {
-            self.volume.throttle(1, body.len() as u64).await;
+            return Err(FilesError::Throttled);
         }
         let reply = match ask {
             Ask::Stream { steps, syncs } => {
@@ -91,12 +93,14 @@ impl Owner {
                 success(self.live_obstacle(inode, &lock).await?, plain)
             }
             Ask::Space => {
-                let spare_bytes = self.volume.spare_bytes()?;
-                let spare_bytes = spare_bytes.min(self.volume.room_bytes().unwrap_or(u64::MAX));
+                let room_bytes = self.volume.shown_room_bytes().await;
+                let spare_bytes = self.volume.spare_bytes()?.min(room_bytes.unwrap_or(u64::MAX));
                 success(Space { used_bytes: self.volume.data_bytes(), spare_bytes }, plain)
             }
             Ask::Leave => success(self.leave(&session).await?, plain),
-            Ask::Join(_) | Ask::Watch(_) | Ask::Vanish => unreachable!("they are answered above"),
+            Ask::Join(_) | Ask::Watch(_) | Ask::Vanish | Ask::Vouch => {
+                unreachable!("they are answered above")
+            }
         };
         self.volume.spend(0, reply.body.iter().map(|part| part.len() as u64).sum());
         // All that a delegate can see is durable, or its own to send again.

@@ -74,6 +74,8 @@ pub enum Ask {
     Leave,
     /// Said by a host for a mount whose process has ended.
     Vanish,
+    /// Said by a host that has no room for a new mount. Gives nothing, if the session lives.
+    Vouch,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,6 +170,9 @@ pub enum Failure {
     /// The session cannot begin, or cannot go on.
     #[error("{0}")]
     Denied(String),
+    /// The call has had no effect, and may be repeated at once.
+    #[error("the volume's limit on rate holds this back")]
+    Throttled,
 }
 
 impl From<FilesError> for Failure {
@@ -176,6 +181,7 @@ impl From<FilesError> for Failure {
         match error {
             FilesError::Fenced => Self::Fenced,
             FilesError::NewTenure => Self::NewTenure,
+            FilesError::Throttled => Self::Throttled,
             FilesError::Refused(refusal) => Self::Refused(refusal),
             FilesError::Volume(error) if error.is_damage() => {
                 tracing::error!(%error, "cannot serve a mount");
@@ -210,6 +216,17 @@ pub fn open<T: DeserializeOwned>(
     let head =
         postcard::from_bytes(&head).map_err(|_| FilesError::Protocol("a malformed message"))?;
     Ok((head, join(body)))
+}
+
+/// Whose call it is.
+pub fn ticket(call: &Message) -> Option<Ticket> {
+    postcard::from_bytes::<Call>(&call.head).ok().map(|call| call.ticket)
+}
+
+/// Whether a reply is a success, whatever it gives.
+pub fn verdict(reply: &Message) -> Result<(), Failure> {
+    let malformed = |_| FilesError::Protocol("a malformed message");
+    postcard::from_bytes(&reply.head).map_err(malformed)?
 }
 
 pub fn join(mut body: Vec<Bytes>) -> Bytes {

@@ -16,8 +16,9 @@ use coppice_volume::keyed::Priority;
 use futures::FutureExt;
 
 use crate::editor::Editor;
+use crate::request::GetDocument;
 use crate::transfers::{Download, Transfer, Transfers};
-use crate::{Answer, Handle, Request, Result, Time};
+use crate::{Answer, Document, Handle, ObjectError, Request, Result, Time};
 
 #[derive(Clone)]
 pub struct Objects(Arc<Shared>);
@@ -54,13 +55,18 @@ impl Objects {
         bytes: Bytes,
     ) -> Answer {
         let bucket = Bucket { objects: self, target, owner };
-        match request {
-            Request::Stage(_) | Request::Release(_) => {}
+        let ops = match request {
+            Request::Stage(_) | Request::Release(_) => None,
+            // It is looked up for anyone who names an origin, with or without a token.
+            Request::GetDocument(GetDocument { document: Document::Cors }) => None,
             // Parts of a request that counts once.
-            Request::Read(_) | Request::Write(_) => {
-                owner.volume().throttle(0, bytes.len() as u64).await
-            }
-            _ => owner.volume().throttle(1, bytes.len() as u64).await,
+            Request::Read(_) | Request::Write(_) => Some(0),
+            _ => Some(1),
+        };
+        if let Some(ops) = ops
+            && !owner.volume().throttle(ops, bytes.len() as u64).await
+        {
+            return Err(ObjectError::Throttled);
         }
         if let Some(mirror) = owner.mirror() {
             bucket.prepare(&**mirror, &request).boxed().await?;

@@ -9,12 +9,26 @@ use crate::bodies::{Body, Payload};
 use crate::editor::Editor;
 use crate::path::Path;
 use crate::request::{
-    AbortUpload, Configure, Content, Put, PutPart, Removal, Setting, Stage, Write,
+    AbortUpload, Amendment, Configure, Content, Put, PutPart, Removal, Setting, Stage, Write,
 };
 use crate::{Handle, ObjectError, Reply, Request, Result, Settings, Version, Versioning, history};
 
 fn cut_short() -> ObjectError {
     ObjectError::Unavailable("a part of the upload has not arrived: try again".to_owned())
+}
+
+/// Of the requests that a full disk allows, those that a full family may not make. Lifecycle rules
+/// are not among them, as they are a way to make room.
+fn adds_metadata(request: &Request) -> bool {
+    match request {
+        Request::Amend(ask) => match &ask.amendment {
+            Amendment::Tags(tags) => !tags.is_empty(),
+            Amendment::Retention { retention, .. } => retention.is_some(),
+            Amendment::LegalHold(is_on) => *is_on,
+        },
+        Request::Configure(ask) => matches!(ask.setting, Setting::Document(_, Some(_))),
+        _ => false,
+    }
 }
 
 impl Bucket<'_> {
@@ -42,6 +56,9 @@ impl Bucket<'_> {
     }
 
     pub(super) async fn change(&self, request: Request, bytes: Bytes) -> Result<Reply> {
+        if adds_metadata(&request) {
+            self.owner.volume().require_room().await?;
+        }
         let priority = match &request {
             Request::Configure(Configure { setting }) => {
                 return self.configure(setting.clone()).await.map(Reply::Configure);

@@ -38,7 +38,7 @@ impl BlockVolume {
     }
 
     /// What its reads and writes count against.
-    pub fn account(&self) -> &Account {
+    pub fn account(&self) -> &Arc<Account> {
         &self.account
     }
 

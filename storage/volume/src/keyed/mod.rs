@@ -12,6 +12,7 @@ mod write;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use blob::Blob;
 use coppice_tree::Diff;
@@ -21,11 +22,14 @@ pub use key::{DATA, Key, NAME_BYTES_MAX};
 pub use read::{Mark, View, zeroes};
 pub use source::{Change, Changes, Draft, Found, Lookup, Source};
 use tokio::sync::RwLock;
+use tokio::time::timeout;
 pub use write::{Priority, RUN_BYTES_MAX, Writer};
 
 use crate::backing::Backing;
 use crate::context::Context;
 use crate::{Account, VolumeError};
+
+const THROTTLE_TIME_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct KeyedVolume {
@@ -41,11 +45,18 @@ impl KeyedVolume {
         Self { context, backing, account, stillness: Arc::default() }
     }
 
-    /// Waits until the quota's rates allow a client's request. Hold no view or writer.
-    pub async fn throttle(&self, ops: u64, bytes: u64) {
-        if self.account.has_rate() {
-            Box::pin(self.account.throttle(self.context.runtime(), ops, bytes)).await;
+    /// Waits a while for the quota's rates to allow a client's request. If they have not, nothing is
+    /// spent, and whoever knows that the client is still allowed asks again. Hold no view or writer.
+    #[must_use]
+    pub async fn throttle(&self, ops: u64, bytes: u64) -> bool {
+        if !self.account.has_rate() {
+            return true;
         }
+        let runtime = self.context.runtime();
+        // A fixed time could fall in step with the rate, and favour one client for ever.
+        let [chance] = runtime.random_bytes();
+        let patience = THROTTLE_TIME_MAX.mul_f32(0.5 + f32::from(chance) / 512.0);
+        Box::pin(timeout(patience, self.account.throttle(runtime, ops, bytes))).await.is_ok()
     }
 
     /// Counts against the rates what cannot wait for them.
@@ -68,6 +79,11 @@ impl KeyedVolume {
     /// The least that the quota leaves. `None` if it does not limit space.
     pub fn room_bytes(&self) -> Option<u64> {
         self.account.room_bytes()
+    }
+
+    /// The same, but counted afresh if it is scarce. Hold no view or writer.
+    pub async fn shown_room_bytes(&self) -> Option<u64> {
+        Box::pin(self.context.shown_room_bytes(&self.account)).await
     }
 
     /// The disk space that data may still take in the volume's zones.

@@ -123,19 +123,27 @@ impl Writer<'_> {
     /// Returns when views see all that was staged. It is durable after the next barrier.
     pub async fn commit(&mut self) -> Result<(), VolumeError> {
         let description_bytes = std::mem::take(&mut self.staged_bytes);
-        let (mut edits, mut payload) = (Vec::new(), Bytes::new());
+        let (mut edits, mut payload, mut copied_bytes) = (Vec::new(), Bytes::new(), 0);
         for change in std::mem::take(&mut self.staged).into_changes() {
             edits.push(match (in_memory(&change), &change) {
                 (Some((key, run)), _) => {
                     payload = run.clone();
                     Edit::Write { object: key.object, offset: key.number }
                 }
-                (None, Change::Put(item)) => Edit::Put(item.pack(None)),
+                (None, Change::Put(item)) => {
+                    // A copy has no payload, but counts against the limit on space in full.
+                    if let Some(Place::Stored { .. }) = item.place() {
+                        copied_bytes += item.bytes().end - item.key.number;
+                    }
+                    Edit::Put(item.pack(None))
+                }
                 (None, Change::Clear(keys)) => Edit::Clear(keys.clone()),
             });
         }
         if !edits.is_empty() {
-            self.volume.account.note_written((description_bytes + payload.len()) as u64);
+            self.volume
+                .account
+                .note_written((description_bytes + payload.len()) as u64 + copied_bytes);
             let _moving = self.volume.stillness.write().await;
             let (edits, payload) = (Edits::Items(edits), [&payload[..]]);
             self.head.append(&mut self.turn, edits, &payload, self.priority).await?.wait().await?;

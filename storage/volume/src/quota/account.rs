@@ -1,10 +1,11 @@
 //! What one family is using of this host.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use coppice_runtime::Runtime;
+use coppice_runtime::{Pace, Runtime};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -58,6 +59,19 @@ impl Drop for Connection {
     }
 }
 
+impl fmt::Debug for Account {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "the account of family {}", self.founder)
+    }
+}
+
+/// Requests that a rate holds back keep their buffers.
+impl Pace for Account {
+    fn is_slow(&self) -> bool {
+        self.has_rate()
+    }
+}
+
 impl Account {
     pub(super) fn new(founder: VolumeId) -> Self {
         Self { founder: founder.0, ..Self::default() }
@@ -75,7 +89,7 @@ impl Account {
         self.is_limited.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn has_rate(&self) -> bool {
+    pub fn has_rate(&self) -> bool {
         self.is_limited() && self.quota().has_rate()
     }
 
@@ -106,10 +120,20 @@ impl Account {
     }
 
     pub fn connect(self: &Arc<Self>) -> Result<Connection, QuotaError> {
+        self.connect_within(|limit| limit)
+    }
+
+    /// For a mount that has a session, and may hold the only copy of writes. The margin has room for
+    /// all of another host's, and for those that were let in before the limit was lowered.
+    pub fn reconnect(self: &Arc<Self>) -> Result<Connection, QuotaError> {
+        self.connect_within(|limit| limit.saturating_add(limit.max(CONNECTIONS_DEFAULT)))
+    }
+
+    fn connect_within(self: &Arc<Self>, most: fn(u64) -> u64) -> Result<Connection, QuotaError> {
         let limit = self.quota().connections.unwrap_or(CONNECTIONS_DEFAULT);
         let others = self.connections.fetch_add(1, Ordering::Relaxed);
         let connection = Connection(self.clone());
-        if others < limit { Ok(connection) } else { Err(QuotaError::Connections(limit)) }
+        if others < most(limit) { Ok(connection) } else { Err(QuotaError::Connections(limit)) }
     }
 
     /// For a request to the API, which is refused where one for data would wait.

@@ -23,6 +23,8 @@ const GRANT_BYTES_MIN: u64 = 1 << 20;
 /// In a cluster each host that writes to a family has a grant of its own.
 const CLUSTER_GRANT_BYTES_MAX: u64 = 1 << 30;
 const REST_MIN: Duration = Duration::from_millis(10);
+/// Room that is shown to a user, and is scarce, rests on a count that is no older than this.
+const SHOWN_AGE_MAX: Duration = Duration::from_secs(1);
 /// A count may find that what it was walking has been replaced and reclaimed.
 const ATTEMPTS_MAX: usize = 4;
 
@@ -40,6 +42,7 @@ pub(super) struct Space {
 #[derive(Clone, Copy)]
 struct Count {
     serial: u64,
+    began: Instant,
     bytes: u64,
     /// What had been written when it began.
     written_bytes: u64,
@@ -106,6 +109,18 @@ impl Context {
         Err(QuotaError::Space(limit_bytes).into())
     }
 
+    /// The room to show to a user. Only a count finds what was freed, and one who is shown no room
+    /// makes no write that would cause a count.
+    pub async fn shown_room_bytes(self: &Arc<Self>, account: &Arc<Account>) -> Option<u64> {
+        let is_scarce = account.room_bytes()? <= account.space_limit()? / 2;
+        let count = *account.space.count.lock();
+        if is_scarce && count.is_none_or(|count| count.began.elapsed() > SHOWN_AGE_MAX) {
+            // If it fails, the last one stands.
+            _ = self.count_space(account).await;
+        }
+        account.room_bytes()
+    }
+
     /// What the family holds, by a count that begins after this call. Callers share one.
     pub async fn count_space(self: &Arc<Self>, account: &Arc<Account>) -> Result<u64, VolumeError> {
         let (context, account) = (self.clone(), account.clone());
@@ -136,7 +151,7 @@ impl Context {
         }
         counter.rests_until = Some(Instant::now() + REST_MIN.max(2 * began.elapsed()));
         let bytes = counted?;
-        *space.count.lock() = Some(Count { serial, bytes, written_bytes });
+        *space.count.lock() = Some(Count { serial, began, bytes, written_bytes });
         Ok(bytes)
     }
 
