@@ -169,7 +169,7 @@ pub fn check(sample: &Path, edition: Edition) {
     if edition >= Edition::Service {
         assert_ne!(host.json(&["key", "status"])["old_segments"], 0);
         assert!(host.contents("sprout") == disk());
-        assert_contains(&host.run(&["info", "sprout"]), "1 GiB");
+        assert_contains(&host.run(&["info", "sprout"]), "1.00 GiB");
         unfinished::check(&host);
     }
     host.shell(

@@ -56,7 +56,7 @@ pub fn write(data: &Path) {
         let staged = engine.stage(&"staged".parse().unwrap(), MIB).await.unwrap();
         let name = "unfolded".parse().unwrap();
         engine.create(&name, 4096).await.unwrap();
-        let (_, disk) = engine.attach(&name.head(), "/nowhere/unfolded.nbd", false).await.unwrap();
+        let (_, disk) = engine.attach(&name.head(), "nbd:/nowhere/unfolded.nbd", false).await.unwrap();
         disk.write(&[Write { offset: 0, data: &[1; 4096] }]).await.unwrap();
         engine.checkpoint(&name, &"pending".parse().unwrap()).await.unwrap();
         disk.write(&[Write { offset: 0, data: &[2; 4096] }]).await.unwrap();
