@@ -3,12 +3,16 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use coppice_access::Visitor;
 use coppice_s3gw::{Body, Gateway, Options};
+use http_body_util::BodyExt;
 use hyper::Request;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, copy, sink};
@@ -21,6 +25,17 @@ use crate::host::Host;
 const LINGER_TIME_MAX: Duration = Duration::from_secs(5);
 /// Each item of user metadata is one.
 const HEADERS_MAX: usize = 256;
+
+/// A body of unknown length never counts as read.
+fn count_unread(request: Request<Incoming>) -> (Request<Body>, impl Fn() -> u64) {
+    let unread = Arc::new(AtomicU64::new(request.body().size_hint().exact().unwrap_or(u64::MAX)));
+    let counter = unread.clone();
+    let count = move |frame: &Frame<Bytes>| {
+        counter.fetch_sub(frame.data_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
+    };
+    let request = request.map(|body| Body::http_body(body.inspect_frame(count)));
+    (request, move || unread.load(Ordering::Relaxed))
+}
 
 #[derive(Clone)]
 pub struct S3 {
@@ -43,7 +58,12 @@ impl S3 {
             let (gateway, visitor) = (self.gateway.clone(), visitor.clone());
             async move {
                 let end = crate::monitor::measure_s3(&request);
-                let response = gateway.answer(request.map(Body::from), visitor).await;
+                let (request, unread_bytes) = count_unread(request);
+                let mut response = gateway.answer(request, visitor).await;
+                if !response.status().is_success() && unread_bytes() > 0 {
+                    // hyper is about to close it unannounced, under the client's next request.
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
                 end(&response);
                 Ok::<_, Infallible>(response)
             }

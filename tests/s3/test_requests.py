@@ -21,6 +21,13 @@ class Requests(Case):
         rules = self.b.get_bucket_lifecycle_configuration()["Rules"]
         self.assertEqual(rules[0]["Filter"], {"Prefix": "logs/"})
 
+    def test_a_refusal_says_when_it_ends_the_connection(self):
+        part = {"Key": "k", "UploadId": "none", "PartNumber": 1, "Body": bytes(1 << 20)}
+        unread = self.refused(404, "NoSuchUpload", self.b.upload_part, **part)
+        self.assertEqual(unread.get("connection"), "close")
+        wrong = {"Key": "k", "Body": b"x", "ChecksumCRC32": "AAAAAA=="}
+        self.assertNotIn("connection", self.refused(400, "BadDigest", self.b.put_object, **wrong))
+
     def test_every_form_of_a_date_is_a_condition(self):
         self.b.put_object(Key="k")
         for date in (
