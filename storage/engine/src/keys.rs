@@ -130,30 +130,15 @@ impl Engine {
         }
     }
 
-    /// Waits for a silent host until it answers or counts as gone. `None` if it is gone.
-    async fn keys_of(&self, host: HostId) -> Result<Option<HostKeys>, Error> {
-        let mut persistence = self.persistence();
-        while self.0.volumes.hosts().absence(host).await?.is_none() {
-            match self.forward(host, &Command::Keys).await {
-                Ok(answer) => {
-                    return postcard::from_bytes(&answer)
-                        .map(Some)
-                        .map_err(|_| Error::Incompatible);
-                }
-                Err(Error::HostLost(_)) => persistence.after(Error::HostSilent(host)).await?,
-                Err(error) => persistence.after(error).await?,
-            }
-        }
-        Ok(None)
-    }
-
     /// What each of the other hosts says, by id.
     async fn others_keys(&self) -> Result<Vec<(HostId, Result<Option<HostKeys>, Error>)>, Error> {
         let Some(cluster) = &self.0.cluster else { return Ok(Vec::new()) };
         let hosts = cluster.presence.status().await?.into_iter().map(|host| host.id);
         let others = hosts.filter(|host| *host != self.host_id());
-        Ok(join_all(Vec::from_iter(others.map(async |host| (host, self.keys_of(host).await))))
-            .await)
+        Ok(join_all(Vec::from_iter(
+            others.map(async |host| (host, self.inquire(host, &Command::Keys).await)),
+        ))
+        .await)
     }
 
     async fn gather_key_status(&self) -> Result<KeyStatus, Error> {

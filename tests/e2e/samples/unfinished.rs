@@ -56,7 +56,8 @@ pub fn write(data: &Path) {
         let staged = engine.stage(&"staged".parse().unwrap(), MIB).await.unwrap();
         let name = "unfolded".parse().unwrap();
         engine.create(&name, 4096).await.unwrap();
-        let (_, disk) = engine.attach(&name.head(), "nbd:/nowhere/unfolded.nbd", false).await.unwrap();
+        let (_, disk) =
+            engine.attach(&name.head(), "nbd:/nowhere/unfolded.nbd", false).await.unwrap();
         disk.write(&[Write { offset: 0, data: &[1; 4096] }]).await.unwrap();
         engine.checkpoint(&name, &"pending".parse().unwrap()).await.unwrap();
         disk.write(&[Write { offset: 0, data: &[2; 4096] }]).await.unwrap();
@@ -70,7 +71,7 @@ pub fn check(host: &Host) {
     assert_eq!(host.contents("unfolded@pending"), [1; 4096]);
     assert_eq!(host.contents("unfolded"), [2; 4096]);
     assert!(!host.names().contains(&"staged".to_owned()));
-    assert_eq!(host.json(&["vm", "list"])[0]["volume"], "paused");
+    assert_eq!(host.json(&["vm", "list", "--all"])[0]["volume"], "paused");
 }
 
 /// The host must have stopped.
