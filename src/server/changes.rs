@@ -143,7 +143,7 @@ pub async fn perform(
 }
 
 async fn receive(body: Body) -> Result<Bytes, ApiError> {
-    let message = "the request's body was cut off, or is longer than 2 MiB";
+    let message = "the request's body was cut off, or is past the limit of 2 MiB";
     let bytes = axum::body::to_bytes(body, BODY_BYTES_MAX).await;
     bytes.map_err(|_| ApiError::new(Code::Invalid, message))
 }

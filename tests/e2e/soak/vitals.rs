@@ -10,6 +10,8 @@ use crate::support::{MIB, files_under};
 
 struct Measure {
     title: &'static str,
+    /// Up to here caches and pools are still filling, which takes longer than a short run.
+    warm: u64,
     /// What it may gain without being called a leak.
     slack: u64,
     take: fn(&Site) -> u64,
@@ -17,17 +19,21 @@ struct Measure {
 
 /// The host, node and mount are those that are spared.
 const MEASURES: [Measure; 10] = [
-    Measure { title: "host MiB", slack: 24, take: |site| resident_mib(site.hosts[0].pid()) },
-    Measure { title: "host fds", slack: 24, take: |site| entries(site.hosts[0].pid(), "fd") },
-    Measure { title: "threads", slack: 16, take: |site| entries(site.hosts[0].pid(), "task") },
-    Measure { title: "node MiB", slack: 12, take: |site| resident_mib(node(site)) },
-    Measure { title: "node fds", slack: 24, take: |site| entries(node(site), "fd") },
-    Measure { title: "mount MiB", slack: 12, take: |site| resident_mib(mount(site)) },
-    Measure { title: "mount fds", slack: 8, take: |site| entries(mount(site), "fd") },
-    Measure { title: "stored MiB", slack: 192, take: |site| stored_bytes(site) / MIB },
-    Measure { title: "cache MiB", slack: 32, take: |site| disk_bytes(site.hosts[0].data()) / MIB },
-    Measure { title: "etcd keys", slack: 100, take: catalog_keys },
+    measure("host MiB", [32, 24], |site| resident_mib(site.hosts[0].pid())),
+    measure("host fds", [100, 24], |site| entries(site.hosts[0].pid(), "fd")),
+    measure("threads", [0, 16], |site| entries(site.hosts[0].pid(), "task")),
+    measure("node MiB", [24, 12], |site| resident_mib(node(site))),
+    measure("node fds", [0, 24], |site| entries(node(site), "fd")),
+    measure("mount MiB", [0, 12], |site| resident_mib(mount(site))),
+    measure("mount fds", [0, 8], |site| entries(mount(site), "fd")),
+    measure("stored MiB", [0, 192], |site| stored_bytes(site) / MIB),
+    measure("cache MiB", [32, 32], |site| disk_bytes(site.hosts[0].data()) / MIB),
+    measure("etcd keys", [0, 100], catalog_keys),
 ];
+
+const fn measure(title: &'static str, [warm, slack]: [u64; 2], take: fn(&Site) -> u64) -> Measure {
+    Measure { title, warm, slack, take }
+}
 
 type Sample = [u64; MEASURES.len()];
 
@@ -63,10 +69,10 @@ impl Vitals {
     pub fn assert_flat(&self) {
         let count = self.samples.len();
         let (early, late) = (&self.samples[..count.div_ceil(2)], &self.samples[count * 3 / 4..]);
-        for (index, Measure { title, slack, .. }) in MEASURES.iter().enumerate() {
+        for (index, Measure { title, warm, slack, .. }) in MEASURES.iter().enumerate() {
             let peak = early.iter().map(|(_, sample)| sample[index]).max().unwrap();
             let usual = median(late, index);
-            assert!(usual <= peak + slack, "{title} grew from at most {peak} to {usual}");
+            assert!(usual <= peak.max(*warm) + slack, "{title} grew from at most {peak} to {usual}");
         }
     }
 }
