@@ -112,23 +112,13 @@ pub fn run<E: From<io::Error>>(
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    keep_freed_buffers();
     let runtime = tokio::runtime::Runtime::new()?;
+    #[cfg(target_env = "gnu")]
+    crate::allocator::tune(&runtime);
     let outcome = runtime.block_on(life);
     // RocksDB aborts if the process exits while another thread is still closing it.
     runtime.shutdown_timeout(EXIT_TIME_MAX);
     outcome
-}
-
-/// By default the allocator gives large buffers back at once, and the next one costs a page fault
-/// for each 4 KiB: more than filling it.
-fn keep_freed_buffers() {
-    #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TRIM_THRESHOLD, 24 << 20)]
-    {
-        // SAFETY: it only sets a number, under the allocator's own lock.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
 }
 
 /// Prints the `ready` line, with the places where the process answers.

@@ -1,6 +1,8 @@
 //! The `coppice` command: a host, and the client of its API.
 
 mod access;
+#[cfg(target_env = "gnu")]
+mod allocator;
 mod api;
 mod bucket;
 mod cli;

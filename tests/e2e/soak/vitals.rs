@@ -72,7 +72,10 @@ impl Vitals {
         for (index, Measure { title, warm, slack, .. }) in MEASURES.iter().enumerate() {
             let peak = early.iter().map(|(_, sample)| sample[index]).max().unwrap();
             let usual = median(late, index);
-            assert!(usual <= peak.max(*warm) + slack, "{title} grew from at most {peak} to {usual}");
+            assert!(
+                usual <= peak.max(*warm) + slack,
+                "{title} grew from at most {peak} to {usual}"
+            );
         }
     }
 }
