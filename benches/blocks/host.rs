@@ -120,7 +120,8 @@ fn coppice(data: &Path) -> Command {
 
 fn serve(data: &Path, memory_bytes: Option<u64>) -> Result<Process> {
     let mut command = coppice(data);
-    command.args(["serve", "--log=warn"]).stdout(Stdio::piped());
+    let log = std::fs::File::create(data.with_extension("log"))?;
+    command.arg("serve").stdout(Stdio::piped()).stderr(log);
     if let Some(bytes) = memory_bytes {
         command.args(["--memory", &bytes.to_string()]);
     }

@@ -44,6 +44,7 @@ impl FileSystem {
 
     /// A missing name is an entry with the number 0, so that the kernel can cache that too.
     pub async fn look_up(&self, site: Site) -> Answer<Entry> {
+        let mut doubted = None;
         loop {
             let stamp = self.session.stamp();
             let Some(named) = query::find(&self.session, &site).await? else {
@@ -57,6 +58,7 @@ impl FileSystem {
             };
             match query::try_inode(&self.session, named.inode).await? {
                 Some(inode) => return Ok(self.entry(Some(&site), named.inode, &inode, stamp)),
+                None if doubted.replace(named) != Some(named) => self.session.doubt(named.inode),
                 None if query::find(&self.session, &site).await? == Some(named) => {
                     return Err(Fault(Errno::EIO));
                 }

@@ -15,7 +15,7 @@ const DISK_BYTES: u64 = 2 * GIB;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Start {
-    /// A new branch for each sample. If the load reads, the whole disk is read before the first.
+    /// A new branch for each sample. If the load reads, the whole disk is read twice before the first.
     Fresh,
     /// One branch for all samples, every block of which has been written.
     Written,
@@ -215,7 +215,8 @@ impl Workload {
         let whole_disk = Load::fill(self.load.span_bytes);
         match self.start {
             Start::Fresh if self.load.read_percent > 0 && round == 0 => {
-                protocol.run(&sockets, whole_disk.as_reads())?;
+                // Coppice's first pass fills no cache.
+                (0..2).try_for_each(|_| protocol.run(&sockets, whole_disk.as_reads()).map(drop))?;
             }
             Start::Written if is_new => {
                 protocol.run(&sockets, whole_disk)?;

@@ -91,6 +91,12 @@ impl Session {
         Ok(page)
     }
 
+    /// Has the owner asked again about an inode. The cache may hold that a new one is absent, when a
+    /// name that leads to it has been fetched ahead of the revocation.
+    pub fn doubt(&self, inode: u64) {
+        self.0.state.lock().forget_inode(inode);
+    }
+
     fn fetch_ahead(&self, state: &mut State, from: Key) {
         state.appetite.ahead = (from < Key::end()).then(|| {
             let (session, first_inode) = (self.clone(), from.object);

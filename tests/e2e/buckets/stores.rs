@@ -105,3 +105,14 @@ fn the_gateway_lists_reads_and_writes_through_to_the_bucket() {
            grep -q text/x-new <<<"$about"; grep -q '"colour":"red"' <<<"$about""#,
     );
 }
+
+/// The mount then fetches ahead, to inodes that the next listing is about to make.
+#[test]
+fn a_search_of_many_small_files_finds_each() {
+    let (user, _minio, _proxy) = User::of_minio(Host::start());
+    let setup = "for directory in tree/{0..9}/{0..14}; do
+            mkdir -p $directory; head -c 120K /dev/urandom | split -b 12K - $directory/
+        done; b copy --transfers 16 --s3-no-head --no-check-dest tree b:bucket/data";
+    let _mount = user.mounted(setup, "");
+    assert_eq!(user.shell("grep -rc absent m | wc -l || test ${PIPESTATUS[0]} = 1"), "1500\n");
+}
