@@ -120,8 +120,7 @@ fn coppice(data: &Path) -> Command {
 
 fn serve(data: &Path, memory_bytes: Option<u64>) -> Result<Process> {
     let mut command = coppice(data);
-    let log = std::fs::File::create(data.with_extension("log"))?;
-    command.arg("serve").stdout(Stdio::piped()).stderr(log);
+    command.arg("serve").stdout(Stdio::piped()).stderr(tempfile::tempfile()?);
     if let Some(bytes) = memory_bytes {
         command.args(["--memory", &bytes.to_string()]);
     }

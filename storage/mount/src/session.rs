@@ -125,7 +125,8 @@ impl Session {
             is_recalled: false,
             is_leaving: false,
             revocations: 0,
-            cache: Cache::new(options.memory_bytes / 2),
+            // What is left is for the inodes that the kernel holds, and for reading ahead.
+            cache: Cache::new(options.memory_bytes / 8 * 3),
             births: Default::default(),
             appetite: Default::default(),
             read_ahead: Default::default(),
