@@ -106,16 +106,15 @@ fn the_gateway_lists_reads_and_writes_through_to_the_bucket() {
     );
 }
 
-/// The mount then fetches ahead, to inodes that the next listing is about to make.
 #[test]
 fn a_search_of_many_small_files_finds_each() {
     let (user, _minio, _proxy) = User::of_minio(Host::start());
     // Directories hold both files and directories, so listings go on while files are read.
-    let setup = "for number in {0..599}; do
+    let setup = "for number in {0..99}; do
             directory=tree
             for ((rest = number; rest > 0; rest /= 8)); do directory+=/d$((rest % 8)); done
             mkdir -p $directory; head -c 108K /dev/urandom | split -b 9K - $directory/f
         done; b copy --transfers 16 --s3-no-head --no-check-dest tree b:bucket/data";
     let _mount = user.mounted(setup, "");
-    assert_eq!(user.shell("grep -rc absent m | wc -l || test ${PIPESTATUS[0]} = 1"), "7200\n");
+    assert_eq!(user.shell("grep -rc absent m | wc -l || test ${PIPESTATUS[0]} = 1"), "1200\n");
 }

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use coppice_catalog::MemoryStore;
 use coppice_log::MasterKey;
-use tokio::time::advance;
 
 use super::*;
 
@@ -22,20 +21,28 @@ async fn takes(ledger: &Ledger, slot: &Slot) -> bool {
     ledger.claim(slot, &RUNNING).await.unwrap().is_none()
 }
 
-#[tokio::test(start_paused = true)]
+/// A seeded runtime's clock stands still, so the rows move instead.
+async fn age(ledger: &Ledger, time: Duration) {
+    for (name, mut row) in ledger.catalog.list(&REQUESTS).await.unwrap() {
+        row.expires_unix_ms -= time.as_millis() as u64;
+        ledger.catalog.commit(REQUESTS.put(&name, &row)).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_key_is_held_for_an_hour_from_its_last_write() {
     let (ledger, slot) = (ledger(), slot("a", 0));
     assert!(takes(&ledger, &slot).await);
-    advance(LIFE / 2).await;
+    age(&ledger, LIFE / 2).await;
     ledger.write(&slot, &RUNNING).await.unwrap();
-    advance(LIFE - Duration::from_secs(1)).await;
+    age(&ledger, LIFE - Duration::from_secs(1)).await;
     ledger.sweep().await.unwrap();
     assert!(!takes(&ledger, &slot).await);
-    advance(Duration::from_secs(1)).await;
+    age(&ledger, Duration::from_secs(1)).await;
     assert!(takes(&ledger, &slot).await);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn a_caller_has_a_bounded_share_which_the_sweep_gives_back() {
     let ledger = ledger();
     let body = Some(vec![0; 100 * UNIT_BYTES]);
@@ -53,7 +60,7 @@ async fn a_caller_has_a_bounded_share_which_the_sweep_gives_back() {
         ledger.sweep().await.unwrap();
     }
     assert!(takes(&ledger, &slot("b", 0)).await);
-    advance(LIFE).await;
+    age(&ledger, LIFE).await;
     ledger.sweep().await.unwrap();
     assert!(ledger.catalog.list(&REQUESTS).await.unwrap().is_empty());
     assert!(takes(&ledger, &slot("a", usize::MAX)).await);
