@@ -80,7 +80,7 @@ impl Runtime {
         (self.clock)()
     }
 
-    /// For display only: no decision depends on it.
+    /// For display, and for when tokens and idempotency keys expire. No stored data depends on it.
     pub fn unix_millis(&self) -> u64 {
         let since_epoch = (self.clock)().duration_since(SystemTime::UNIX_EPOCH);
         since_epoch.map_or(0, |elapsed| elapsed.as_millis() as u64)
